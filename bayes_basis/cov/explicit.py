@@ -1,0 +1,165 @@
+"""Covariances given by their numbers: a whole matrix, or a few patterns."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.linalg import LinAlgError, cholesky
+
+from .._types import Floats, Ints
+from .alignment import align_to
+from .arguments import as_floats, sd_at
+from .base import Covariance
+from .cells import Cells
+from .limits import check_dense_size
+from .terms import Patterns, Table, Term
+
+# Correlations may be off by this much, as those of a matrix stored in float32 are.
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix(Covariance):
+    """A covariance matrix of your own.
+
+    Parameters
+    ----------
+    covariance
+        A symmetric, positive semi-definite array with a row and a column for each cell of the
+        field in C order, or for each observed cell. A DataArray is matched by label: it has the
+        field's dimensions, then the same again under other names.
+    """
+
+    covariance: Any
+
+    def __post_init__(self) -> None:
+        given = self.covariance
+        shape = np.shape(given)
+        half = len(shape) // 2
+        if not half or shape[:half] != shape[half:]:
+            raise ValueError(
+                f"Expected a square covariance matrix, got shape {shape}. For independent errors "
+                "use WhiteNoise(sd=...)."
+            )
+        size = int(np.prod(shape[:half]))
+        check_dense_size(size, size)
+        values = as_floats(given)
+        _check_covariance(values.reshape(size, size))
+        stored = given.copy(data=values) if isinstance(given, xr.DataArray) else values
+        object.__setattr__(self, "covariance", stored)
+
+    def _terms(self, cells: Cells) -> list[Term]:
+        size = int(np.prod(self.covariance.shape[: self.covariance.ndim // 2]))
+        matrix = np.asarray(self.covariance).reshape(size, size)
+        table = Table(matrix, self._positions(cells, size), cells.axes(cells.template.dims))
+        return [Term.on(cells, np.ones(cells.size), table)]
+
+    def _positions(self, cells: Cells, size: int) -> Ints:
+        """The row of the matrix that belongs to each cell."""
+        given = self.covariance
+        if isinstance(given, xr.DataArray) and given.dims[0] in cells.template.dims:
+            rows = given[(..., *[0] * (given.ndim // 2))].reset_coords(drop=True)
+            numbered = rows.copy(data=np.arange(size).reshape(rows.shape))
+            aligned = align_to(numbered, cells.template, "the covariance matrix")
+            positions = cells.pick(aligned.values, aligned.dims)
+            if missing := np.isnan(positions).sum():
+                raise ValueError(
+                    f"Expected the covariance matrix to cover every cell in use, but {missing} "
+                    "have no label in it. Extend it, or set the observations there to NaN."
+                )
+            return positions.astype(np.intp)
+        if size == cells.template.size:
+            return cells.index
+        if size == cells.size:
+            return np.arange(size)
+        raise ValueError(
+            f"Expected a covariance matrix with a row for each of the field's "
+            f"{cells.template.size} cells (or of the {cells.size} in use), got {size} × {size}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank(Covariance):
+    """An error made of a few patterns p with independent weights: W = sd² Σ p pᵀ.
+
+    On its own it is singular. Add `WhiteNoise` or a kernel.
+
+    Parameters
+    ----------
+    patterns
+        One field, or a stack of them: a DataArray with one more dimension than the field, or an
+        array with the patterns along its first axis.
+    sd
+        The standard deviation of each weight: a number, a field or a prior.
+    """
+
+    patterns: Any
+    _: KW_ONLY
+    sd: Any = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.patterns
+        labelled = isinstance(given, xr.DataArray | xr.Dataset)
+        object.__setattr__(self, "patterns", given.astype(float) if labelled else as_floats(given))
+
+    def _terms(self, cells: Cells) -> list[Term]:
+        values = self._stack(cells.template)[:, cells.index].T
+        if missing := (~np.isfinite(values)).any(axis=1).sum():
+            raise ValueError(
+                f"Expected finite patterns at every cell in use, got none at {missing} of "
+                f"{cells.size}. Fill them with 0 where a pattern has no effect."
+            )
+        patterns = Patterns(values, cells.axes(cells.template.dims))
+        return [Term.on(cells, sd_at(self.sd, cells), patterns)]
+
+    def _stack(self, template: xr.DataArray) -> Floats:
+        """The patterns as rows over all the field's cells."""
+        given = self.patterns
+        if isinstance(given, xr.Dataset):
+            if template.name not in given:
+                raise ValueError(f"Expected patterns for {template.name!r}, got {list(given)}.")
+            given = given[template.name]
+        if isinstance(given, xr.DataArray):
+            extra = [dim for dim in given.dims if dim not in template.dims and given.sizes[dim] > 1]
+            given = align_to(given, template, "the patterns", keep=extra[:1]).values
+        elif template.shape not in (given.shape, given.shape[1:]) and (
+            given.shape[1:] != (template.size,)
+        ):
+            raise ValueError(
+                f"Expected patterns of shape (number of patterns, *{template.shape}), got "
+                f"{given.shape}. Put the patterns along the first axis, or pass a DataArray."
+            )
+        return given.reshape(-1, template.size)
+
+
+def _check_covariance(matrix: Floats) -> None:
+    if not np.isfinite(matrix).all():
+        raise ValueError(
+            "Expected a finite covariance matrix, got NaN or infinite entries. Put 0 in the rows "
+            "and columns of unobserved cells."
+        )
+    if (matrix.diagonal() < 0).any():
+        raise ValueError(
+            "Expected a positive definite covariance matrix, got the negative variance "
+            f"{matrix.diagonal().min():g} on its diagonal."
+        )
+    sd = np.sqrt(matrix.diagonal())
+    sd[sd == 0] = sd.max() or 1.0
+    correlation = matrix / sd / sd[:, None]
+    asymmetry = max(np.abs(row - correlation[:, i]).max() for i, row in enumerate(correlation))
+    if asymmetry > _ROUNDING:
+        raise ValueError(
+            f"Expected a symmetric covariance matrix, got correlations that differ from their "
+            f"mirror images by {asymmetry:.2g}. Pass the covariance itself, not a factor of it."
+        )
+    # The allowance for rounding serves this test alone: it lets singular matrices into sums.
+    correlation[np.diag_indices_from(correlation)] += _ROUNDING * np.sqrt(len(matrix))
+    try:
+        cholesky(correlation.T, overwrite_a=True, check_finite=False)
+    except LinAlgError:
+        raise ValueError(
+            "Expected a positive definite covariance matrix, got one with a negative eigenvalue. "
+            "Check how it was estimated, or set its negative eigenvalues to 0 and add WhiteNoise."
+        ) from None

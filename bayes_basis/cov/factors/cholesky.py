@@ -1,0 +1,126 @@
+"""Cholesky factorisation, which skips the covariances that rounding would lose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from ..._types import Floats, Ints
+from ..terms import REACH, Stationary, Term, total_block
+from .base import SINGULAR, Factor, singular_error
+
+_TILE = 192
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """An order of the cells, and for each tile of them the first cell that is within reach."""
+
+    order: Ints
+    first: Ints
+
+    @classmethod
+    def of(cls, terms: Sequence[Term]) -> "Envelope":
+        """The narrowest envelope among those that sort the cells by one coordinate."""
+        size = terms[0].size
+        candidates = [cls(np.arange(size), np.zeros(-(-size // _TILE), dtype=np.intp))]
+        correlated = [term for term in terms if term.parts]
+        for key, _ in _ranges(correlated[0]) if size > _TILE else ():
+            order = np.argsort(key, kind="stable")
+            first = np.min([_first_in_reach(term, order) for term in correlated], axis=0)
+            candidates.append(cls(order, first))
+        return min(candidates, key=lambda envelope: envelope.operations)
+
+    @property
+    def widths(self) -> Floats:
+        stops = np.minimum(_TILE * np.arange(1, len(self.first) + 1), len(self.order))
+        return (stops - self.first).astype(float)
+
+    @property
+    def entries(self) -> float:
+        return _TILE * self.widths.sum()
+
+    @property
+    def operations(self) -> float:
+        return _TILE * (self.widths**2).sum()
+
+
+def _ranges(term: Term) -> list[tuple[Floats, float]]:
+    """Coordinates, each with the difference in it beyond which `term` is negligible."""
+    return [
+        (column, REACH[part.smoothness])
+        for part in term.parts
+        if isinstance(part, Stationary)
+        for column in part.points.T
+    ]
+
+
+def _first_in_reach(term: Term, order: Ints) -> Ints:
+    starts = np.arange(0, len(order), _TILE)
+    first = np.zeros(len(starts), dtype=np.intp)
+    for key, reach in _ranges(term):
+        highest_so_far = np.maximum.accumulate(key[order])
+        lowest_in_tile = np.minimum.reduceat(key[order], starts)
+        first = np.maximum(first, highest_so_far.searchsorted(lowest_in_tile - reach))
+    return np.minimum(first, starts)
+
+
+class Cholesky(Factor):
+    """W = L Lᵀ, for W of unit diagonal, stored as one panel of rows of L for each tile of cells.
+
+    L is zero to the left of the envelope, as W is, so a short length scale makes it banded.
+    """
+
+    def __init__(self, terms: Sequence[Term], envelope: Envelope) -> None:
+        self.size = self.whitened_size = terms[0].size
+        self.method = "banded Cholesky" if envelope.first.any() else "dense Cholesky"
+        self.log_det = 0.0
+        self._order = envelope.order
+        # For each tile: its first column, L to the left of the diagonal tile, that tile's inverse.
+        self._panels: list[tuple[int, Floats, Floats]] = []
+        terms = [term.take(envelope.order) for term in terms]
+        correlated = [term for term in terms if term.parts]
+        for start, first in zip(range(0, self.size, _TILE), envelope.first, strict=True):
+            tile = slice(start, start + _TILE)
+            panel = total_block(correlated, slice(first, start), tile)
+            self._forward(panel, first)
+            root = checked_cholesky(total_block(terms, tile, tile) - panel.T @ panel)
+            self.log_det += 2 * float(np.log(root.diagonal()).sum())
+            self._panels.append((first, panel.T, dtrtri(root, lower=True)[0]))
+
+    def _forward(self, columns: Floats, offset: int) -> None:
+        """Overwrite `columns` with L⁻¹ `columns`, given that they are zero above `offset`."""
+        for number in range(offset // _TILE, len(self._panels)):
+            first, panel, inverse = self._panels[number]
+            start = number * _TILE - offset
+            skip, begin = max(-start, 0), max(first - offset, 0)
+            tile = columns[start + skip : start + _TILE]
+            if start > begin:
+                tile -= panel[:, begin + offset - first :] @ columns[begin:start]
+            if len(tile):
+                tile[:] = dtrmm(1.0, inverse[skip:, skip:], tile.T, side=1, lower=1, trans_a=1).T
+
+    def _whiten(self, rows: Floats) -> Floats:
+        columns = np.ascontiguousarray(rows.T[self._order])
+        self._forward(columns, 0)
+        return columns.T
+
+    def _solve(self, rows: Floats) -> Floats:
+        columns = self._whiten(rows).T
+        for number, (first, panel, inverse) in reversed(list(enumerate(self._panels))):
+            tile = columns[number * _TILE : (number + 1) * _TILE]
+            tile[:] = inverse.T @ tile
+            columns[first : number * _TILE] -= panel.T @ tile
+        solved = np.empty_like(rows)
+        solved[:, self._order] = columns.T
+        return solved
+
+
+def checked_cholesky(matrix: Floats) -> Floats:
+    """The lower factor of a symmetric matrix whose scale is 1. Overwrites its argument."""
+    root, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed or not root.diagonal().min() ** 2 > SINGULAR:
+        raise singular_error()
+    return root

@@ -1,0 +1,136 @@
+"""Covariances given by a formula. Names and formulas are PyMC's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._types import Floats
+from .arguments import sd_at
+from .base import Covariance
+from .cells import Cells
+from .coordinates import scaled_points
+from .limits import check_dense_size
+from .terms import Patterns, Stationary, Term
+
+# In kernel widths: knots further than this from every cell add under 1e-7 of the variance.
+_KNOT_MARGIN = 4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WhiteNoise(Covariance):
+    """Independent errors: W = diag(sd²).
+
+    Parameters
+    ----------
+    sd
+        The standard deviation: a number, a field or a prior.
+    """
+
+    sd: Any
+
+    def _terms(self, cells: Cells) -> list[Term]:
+        return [Term.on(cells, sd_at(self.sd, cells))]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Kernel(Covariance):
+    sd: Any
+    lengthscale: Mapping[str, Any]
+    _smoothness: ClassVar[float]
+
+    def _terms(self, cells: Cells) -> list[Term]:
+        correlation = Stationary(self._smoothness, *scaled_points(cells, self.lengthscale))
+        return [Term.on(cells, sd_at(self.sd, cells), correlation)]
+
+
+class Matern12(_Kernel):
+    """Rough errors: W(i, j) = sdᵢ sdⱼ exp(−r). Arguments and r are as for `Matern32`."""
+
+    _smoothness = 0.5
+
+
+class Matern32(_Kernel):
+    """Correlated errors: W(i, j) = sdᵢ sdⱼ (1 + √3 r) exp(−√3 r), with r² = Σ_c (Δ_c / l_c)².
+
+    Parameters
+    ----------
+    sd
+        The standard deviation: a number, a field or a prior.
+    lengthscale
+        The length l_c (a number or a prior) for each coordinate c, in that coordinate's units.
+        Cells that differ along any other dimension are independent. For dates, give a duration
+        such as ``"30D"``; numbers and priors are days. The key ``"great_circle_km"`` measures
+        distance on the globe from the latitude and longitude.
+    """
+
+    _smoothness = 1.5
+
+
+class Matern52(_Kernel):
+    """Smooth errors: W(i, j) = sdᵢ sdⱼ (1 + √5 r + 5r²/3) exp(−√5 r).
+
+    Arguments and r are as for `Matern32`.
+    """
+
+    _smoothness = 2.5
+
+
+class ExpQuad(_Kernel):
+    """Very smooth errors: W(i, j) = sdᵢ sdⱼ exp(−r²/2). Arguments and r are as for `Matern32`.
+
+    On its own it is singular unless the length scale is short. Add `WhiteNoise`.
+    """
+
+    _smoothness = np.inf
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KernelConvolution(Covariance):
+    """Higdon's low-rank discrepancy: Gaussian bumps on a lattice, with independent weights.
+
+    W(i, j) = sdᵢ sdⱼ Σ_k b_k(i) b_k(j), where b_k ∝ exp(−r²), r is the distance from knot k in
+    length scales, and Σ_k b_k² = 1 at each cell. With close knots it tends to `ExpQuad`.
+
+    Parameters
+    ----------
+    sd, lengthscale
+        As for `Matern32`.
+    knots
+        The number of knots along each coordinate, spread evenly over its range. By default they
+        are one standard deviation of a bump apart, and reach beyond the edges.
+    """
+
+    sd: Any
+    lengthscale: Mapping[str, Any]
+    knots: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.knots is not None and not (isinstance(self.knots, Integral) and self.knots >= 2):
+            raise ValueError(f"Expected knots to be a whole number above 1, got {self.knots!r}.")
+
+    def _terms(self, cells: Cells) -> list[Term]:
+        # Knots are placed on the whole field, so that they do not move with the mask.
+        whole = Cells(cells.template, np.arange(cells.template.size))
+        points, axes = scaled_points(whole, self.lengthscale)
+        bumps = tuple(
+            Patterns(self._bumps(np.sqrt(2) * column, cells), along)
+            for column, along in zip(points.T, axes, strict=True)
+        )
+        return [Term.on(cells, sd_at(self.sd, cells), *bumps)]
+
+    def _bumps(self, positions: Floats, cells: Cells) -> Floats:
+        """The bumps along one coordinate, from positions in units of their standard deviation."""
+        low, high = positions.min(), positions.max()
+        reach = int(np.ceil((high - low) / 2)) + _KNOT_MARGIN
+        check_dense_size(cells.size, self.knots or 2 * reach + 1)
+        if self.knots is None:
+            knots = (low + high) / 2 + np.arange(-reach, reach + 1)
+        else:
+            knots = np.linspace(low, high, self.knots)
+        exponent = -0.5 * np.subtract.outer(positions[cells.index], knots) ** 2
+        bumps = np.exp(np.maximum(exponent - exponent.max(axis=1, keepdims=True), -100))
+        return bumps / np.linalg.norm(bumps, axis=1, keepdims=True)
