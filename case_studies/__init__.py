@@ -1,0 +1,1 @@
+"""Studies on published data, and their loaders."""
