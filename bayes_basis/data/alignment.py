@@ -1,0 +1,209 @@
+"""Observations as a vector, and the map to it from the vector of an ensemble."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from .._types import Bools, Floats, Ints
+from ..cov import Cells, Covariance, Factor, align_to, block_diagonal
+from ._messages import listing, suggestion
+from .errors import Errors, by_field, fix_errors, unknowns_of
+from .layout import UNNAMED, Labelled, Layout
+from .operators import Operator
+from .prior import Prior
+from .transforms import to_emulated
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """Observations matched to an ensemble's cells.
+
+    Attributes
+    ----------
+    values
+        The vector z, on the emulated scale.
+    layout
+        Where each observed cell sits in z.
+    operator
+        The sparse (ℓ_obs, ℓ) matrix H that observes a run.
+    errors
+        The error and the discrepancy as they were given, which decides their unknowns' names.
+    """
+
+    values: Floats
+    layout: Layout
+    operator: sparse.csr_array
+    errors: tuple[Errors, Errors | None]
+
+    @property
+    def size(self) -> int:
+        """The number of observed cells, ℓ_obs."""
+        return self.values.size
+
+    @property
+    def fields(self) -> Mapping[str, slice]:
+        """The part of z that each observed field takes."""
+        return self.layout.fields
+
+    @property
+    def error(self) -> Mapping[str, Covariance]:
+        """The covariance of the observation error of each field."""
+        return by_field(self.errors[0], self.fields)
+
+    @property
+    def discrepancy(self) -> Mapping[str, Covariance]:
+        """The covariance of the discrepancy of those fields that have one."""
+        return by_field(self.errors[1], self.fields)
+
+    @cached_property
+    def selection(self) -> Ints | None:
+        """The entry of a run that each observation is of, or None if any mixes several."""
+        plain = (np.diff(self.operator.indptr) == 1).all() and (self.operator.data == 1).all()
+        return self.operator.indices.astype(np.intp) if plain else None
+
+    @cached_property
+    def unobserved(self) -> Bools:
+        """Which of a run's ℓ cells no observation touches."""
+        return np.bincount(self.operator.indices, minlength=self.operator.shape[1]) == 0
+
+    def cells(self, name: str) -> Cells:
+        """Return the observed cells of one field."""
+        return self.layout.cells(name)
+
+    def observe(self, rows: Floats) -> Floats:
+        """Return H applied to (k, ℓ) `rows`, or to one row: a view, where H picks a slice."""
+        if self.selection is None:
+            observed = [self.operator @ row for row in rows.reshape(-1, rows.shape[-1])]
+            return np.reshape(observed, (*rows.shape[:-1], self.size))
+        if (np.diff(self.selection) != 1).any():
+            return np.take(rows, self.selection, axis=-1)
+        whole = self.size == rows.shape[-1]
+        return rows if whole else rows[..., self.selection[0] : self.selection[-1] + 1]
+
+    def covariances(self, values: Mapping[str, float] | None = None) -> dict[str, Covariance]:
+        """Return each field's W = error + discrepancy.
+
+        Unknowns are set to `values`, or to their prior medians where `values` lacks them.
+        """
+        values = dict(values or {})
+        values |= {n: self._median(n) for n in unknowns_of(*self.errors) if n not in values}
+        error, discrepancy = (by_field(e, self.fields) for e in fix_errors(*self.errors, values))
+        return {k: error[k] + discrepancy[k] if k in discrepancy else error[k] for k in error}
+
+    def factor(self, values: Mapping[str, float] | None = None) -> Factor:
+        """Factorise W, block by field, with unknowns set as in `covariances`."""
+        covariances = self.covariances(values)
+        return block_diagonal([w.factor(self.cells(name)) for name, w in covariances.items()])
+
+    def sample_error(self, n: int, rng: np.random.Generator) -> Floats:
+        """Return (n, ℓ_obs) draws from N(0, W), with unknowns at their prior medians."""
+        return np.hstack([w.sample(self.cells(k), n, rng) for k, w in self.covariances().items()])
+
+    def label(
+        self, rows: Floats, dims: Sequence[str] = (), coords: Mapping[Any, Any] | None = None
+    ) -> Labelled:
+        """Label (..., ℓ_obs) `rows`, with NaN where nothing is observed and no transform."""
+        return self.layout.label(rows, dims, coords)
+
+    def _median(self, name: str) -> float:
+        return float(Prior(unknowns_of(*self.errors)[name], repr(name)).quantile(0.5))
+
+
+def align(
+    values: Labelled | Floats,
+    error: Errors,
+    discrepancy: Errors | None,
+    operator: Operator | Mapping[str, Operator] | None,
+    model: Layout,
+) -> Alignment:
+    """Match observed `values` to the `model`'s cells, in an order that the model alone decides."""
+    templates, indices, transforms, vectors, blocks = {}, {}, {}, [], []
+    for name, (given, source, mapping) in _observed_fields(values, operator, model).items():
+        what = f"the observations of {name!r}"
+        if mapping is None:
+            template, columns = model.templates[source], model.columns(source)
+            available = columns >= 0
+        else:
+            template, weights = mapping.matrix(model, source)
+            template, available = template.rename(name), np.diff(weights.indptr) > 0
+        flat = _on_template(given, template, what)
+        index = np.flatnonzero(available & ~np.isnan(flat))
+        if np.isinf(flat[index]).any():
+            raise ValueError(f"Expected finite values in {what}. Use NaN for unobserved cells.")
+        if index.size:
+            templates[name], indices[name] = template, index
+            transforms[name] = model.transforms[source]
+            vectors.append(to_emulated(flat[index], transforms[name], what))
+            blocks.append(weights[index] if mapping else _picking(columns[index], model.size))
+    if not vectors:
+        raise ValueError(
+            "The observations have nothing in common with the ensemble: they are NaN wherever "
+            "the runs have values. Check the masks, and the coordinates "
+            f"{listing({dim: 0 for t in model.templates.values() for dim in t.dims})}."
+        )
+    known = {*model.templates, *templates, *getattr(values, "data_vars", ())}
+    for role, errors in (("error", error), ("discrepancy", discrepancy)):
+        for name in errors.keys() - known if isinstance(errors, Mapping) else ():
+            raise ValueError(
+                f"Expected the keys of `{role}` among the fields {listing(sorted(known))}, got "
+                f"{name!r}.{suggestion(name, known)}"
+            )
+    if lacking := templates.keys() - by_field(error, templates).keys():
+        raise ValueError(f"Expected an `error` for the observed field {listing(lacking)} too.")
+    is_dataset = model.is_dataset or isinstance(values, xr.Dataset)
+    layout = Layout(templates, indices, transforms, is_dataset, model.attrs)
+    vector = np.concatenate(vectors)
+    vector.flags.writeable = False
+    return Alignment(vector, layout, sparse.vstack(blocks, format="csr"), (error, discrepancy))
+
+
+def _observed_fields(
+    values: Labelled | Floats, operator: Operator | Mapping[str, Operator] | None, model: Layout
+) -> dict[str, tuple[Any, str, Operator | None]]:
+    """Return, for each observed field, its values, the model's field and the operator if any."""
+    if operator is None:
+        return {k: (v, k, None) for k, v in model.match(values, "the observations").items()}
+    if isinstance(values, xr.Dataset):
+        arrays = {str(name): array for name, array in values.data_vars.items()}
+    else:
+        default = next(iter(operator), UNNAMED) if isinstance(operator, Mapping) else UNNAMED
+        arrays = {str(getattr(values, "name", None) or default): values}
+    if not isinstance(operator, Mapping):
+        names = [name for name in arrays if name in model.templates] or list(arrays)
+        operator = dict.fromkeys(names, operator)
+    for name in operator.keys() - arrays.keys():
+        raise ValueError(
+            f"Expected the keys of `operator` among the observations' fields {listing(arrays)}, "
+            f"got {name!r}.{suggestion(name, arrays)}"
+        )
+    fields: dict[str, tuple[Any, str, Operator | None]] = {
+        name: (arrays[name], name, None) for name in model.templates if name in arrays
+    }
+    for name in sorted(operator):
+        fields[name] = arrays[name], operator[name].source(name, model), operator[name]
+    return fields
+
+
+def _on_template(given: Any, template: xr.DataArray, what: str) -> Floats:
+    """Return a value, or NaN, for each of the template's cells."""
+    if isinstance(given, xr.DataArray):
+        if given.dims != tuple(f"dim_{axis}" for axis in range(given.ndim)) or given.coords:
+            return np.ravel(align_to(given, template, what))
+        given = given.to_numpy()
+    if np.squeeze(given).shape not in (np.squeeze(template.data).shape, (template.size,)):
+        raise ValueError(
+            f"Expected {what} in the shape {dict(template.sizes)}, got {given.shape}. To match "
+            "cells by label, pass a DataArray."
+        )
+    return np.ravel(given).astype(float)
+
+
+def _picking(columns: Ints, size: int) -> sparse.csr_array:
+    """Return the matrix whose rows each pick one of `columns`."""
+    count = columns.size
+    return sparse.csr_array((np.ones(count), columns, np.arange(count + 1)), shape=(count, size))

@@ -1,0 +1,265 @@
+"""A design and the simulator's outputs on it."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from .._types import Floats
+from . import runs
+from ._messages import listing, warn
+from .layout import Labelled, Layout, positions_in, template_of
+from .screening import screen
+from .space import ParameterSpace, as_names, read_columns
+from .transforms import to_emulated
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Ensemble:
+    """Simulator runs: the parameters of each, and the fields that it returned.
+
+    Runs that failed or blew up are set aside, with one warning, and listed in `dropped`. A cell
+    that any other run lacks is masked.
+
+    Parameters
+    ----------
+    design
+        A row for each run, in the simulator's units, labelled by a column ``run`` or else by the
+        index. Columns that are neither parameters nor controls are ignored.
+    outputs
+        A DataArray or Dataset with a ``run`` dimension, or an (n, ...) array. Rows meet runs by
+        label where ``run`` has a coordinate, and otherwise by position.
+    priors
+        For each parameter, a pair (a uniform range) or ``pm.X.dist(...)``.
+    controls
+        Columns of the design that an experiment sets, and that are not calibrated.
+    log_parameters
+        Parameters or controls that the emulator sees on a log scale. Their priors are unchanged.
+    transform
+        ``"log"`` or ``"sqrt"``, or a dict of these by field: the scale on which outputs are
+        emulated and errors are stated. Predictions come back in the outputs' units.
+    keep_outliers
+        Keep finite runs however far they exceed the rest.
+
+    Attributes
+    ----------
+    matrix
+        The read-only (n, ℓ) outputs on the emulated scale, a run on each row.
+    dropped
+        Why each run that was set aside went, by label.
+    """
+
+    space: ParameterSpace
+    layout: Layout
+    design: pd.DataFrame
+    matrix: Floats
+    dropped: Mapping[Hashable, str]
+
+    def __init__(
+        self,
+        design: pd.DataFrame,
+        outputs: Labelled | ArrayLike,
+        priors: Mapping[str, Any],
+        *,
+        controls: Sequence[str] = (),
+        log_parameters: Sequence[str] = (),
+        transform: str | Mapping[str, str | None] | None = None,
+        keep_outliers: bool = False,
+    ) -> None:
+        columns = ParameterSpace.from_priors(priors).names + as_names(controls)
+        fields = runs.split_fields(outputs)
+        first = next(iter(fields.values()))
+        runs.check_run_count(len(first))
+        transforms = runs.transforms_by_field(transform, fields)
+        templates = {name: template_of(array, "run") for name, array in fields.items()}
+        if clash := [c for c in columns for t in templates.values() if c in (*t.dims, *t.coords)]:
+            raise ValueError(
+                f"The parameter name {clash[0]!r} clashes with a dimension or coordinate of the "
+                "outputs. Rename one of them."
+            )
+        design, absent = runs.pair_runs(runs.labelled_design(design), first)
+
+        arrays = {name: array.to_numpy() for name, array in fields.items()}
+        reasons, indices, n_patchy = screen(arrays, keep_outliers=keep_outliers)
+        known = design.attrs.get("failures", {})
+        dropped = {label: known.get(label, "no output") for label in absent}
+        dropped |= {design.index.tolist()[i]: reasons[i] for i in sorted(reasons)}
+        kept = [i for i in range(len(design)) if i not in reasons]
+        _check_remainder(len(kept), dropped, indices)
+
+        values = read_columns(design.iloc[kept], columns)
+        runs.check_varies(values, columns)
+        ranges = {c: (x.min(), x.max()) for c, x in zip(columns, values.T, strict=True)}
+        space = ParameterSpace.from_priors(
+            priors,
+            controls={name: ranges[name] for name in as_names(controls)},
+            log_parameters=log_parameters,
+        )
+        design = space.frame(values).set_axis(design.index[kept])
+        runs.check_units(space.values(design), space)
+
+        is_dataset = isinstance(outputs, xr.Dataset)
+        attrs = dict(outputs.attrs) if isinstance(outputs, xr.Dataset) else {}
+        layout = Layout(templates, indices, transforms, is_dataset, attrs)
+        matrix = np.empty((len(kept), layout.size))
+        for name, part in layout.fields.items():
+            cells = slice(None) if indices[name].size == templates[name].size else indices[name]
+            for row, i, label in zip(matrix, kept, design.index, strict=True):
+                run = np.ravel(arrays[name][i])[cells].astype(float, copy=False)
+                row[part] = to_emulated(run, transforms[name], f"{name!r} of run {label}")
+        self._set(space, layout, design, matrix, dropped)
+        _report(dropped, len(kept), n_patchy)
+
+    @classmethod
+    def from_parts(
+        cls,
+        space: ParameterSpace,
+        layout: Layout,
+        design: pd.DataFrame,
+        matrix: Floats,
+        dropped: Mapping[Hashable, str],
+    ) -> Self:
+        """Assemble an ensemble from attributes that have already been checked."""
+        ensemble = object.__new__(cls)
+        ensemble._set(space, layout, design, matrix, dropped)
+        return ensemble
+
+    def _set(self, *parts: Any) -> None:
+        vars(self).update(zip(self.__dataclass_fields__, parts, strict=True))
+        if isinstance(self.matrix, np.ndarray):
+            self.matrix.flags.writeable = False
+
+    @property
+    def n_runs(self) -> int:
+        """The number of runs kept, n."""
+        return len(self.design)
+
+    @property
+    def n_masked(self) -> int:
+        """The number of cells left out because some or all runs lack them."""
+        return self.layout.n_masked
+
+    @property
+    def values(self) -> Floats:
+        """The (n, d + c) design in the user's units."""
+        return self.space.values(self.design)
+
+    @property
+    def inputs(self) -> Floats:
+        """The (n, d + c) design on the emulator's scale."""
+        return self.space.inputs(self.values)
+
+    @property
+    def outputs(self) -> Labelled:
+        """The outputs of the runs kept, labelled and in the user's units."""
+        rows = self.layout.to_user(self.matrix)
+        return self.layout.label(rows, ["run"], {"run": self.design.index.to_numpy()})
+
+    def select(self, runs: ArrayLike) -> Self:
+        """Return the runs picked by a boolean mask or by positions, on the same cells."""
+        rows = np.atleast_1d(np.arange(self.n_runs)[np.asarray(runs)])
+        design = self.design.iloc[rows]
+        return self.from_parts(self.space, self.layout, design, self.matrix[rows], self.dropped)
+
+    def pool(self, other: "Ensemble") -> Self:
+        """Return these runs followed by those of `other`; see `concat`."""
+        return self.concat([self, other])
+
+    @classmethod
+    def concat(cls, ensembles: Sequence["Ensemble"]) -> Self:
+        """Pool waves that share parameters and priors, on the first one's fields and scales.
+
+        Only the cells that every wave has are kept. If run labels clash, they all become
+        ``"k:label"``, where k counts the waves from 1.
+        """
+        if not ensembles:
+            raise ValueError("Expected at least one ensemble to pool, got none.")
+        first = ensembles[0]
+        runs.check_run_count(sum(wave.n_runs for wave in ensembles))
+        for wave in ensembles[1:]:
+            first.space.require_same(wave.space)
+        sources = np.array([_columns_in(wave.layout, first.layout) for wave in ensembles])
+        shared = (sources >= 0).all(axis=0)
+        indices = {k: first.layout.indices[k][shared[p]] for k, p in first.layout.fields.items()}
+
+        labels = [label for wave in ensembles for label in (*wave.design.index, *wave.dropped)]
+        clash = len(set(labels)) < len(labels) or len({isinstance(x, str) for x in labels}) > 1
+        designs, dropped = [], {}
+        for k, wave in enumerate(ensembles, start=1):
+            rename = f"{k}:{{}}".format if clash else lambda label: label
+            designs.append(wave.design[list(first.space.columns)].rename(index=rename))
+            dropped |= {rename(label): reason for label, reason in wave.dropped.items()}
+        design = pd.concat(designs)
+        _check_remainder(len(design), dropped, indices)
+
+        matrix, start = np.empty((len(design), shared.sum())), 0
+        for wave, source in zip(ensembles, sources[:, shared], strict=True):
+            out = matrix[start : (start := start + wave.n_runs)]
+            np.take(wave.matrix, source, axis=1, out=out, mode="clip")  # "raise" would buffer.
+        layout = replace(first.layout, indices=indices)
+        return cls.from_parts(first.space, layout, design, matrix, dropped)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Ensemble: {self.n_runs} runs ({len(self.dropped)} set aside) over "
+            f"{listing(self.space.columns)}; {self.layout.size:,} cells ({self.n_masked:,} masked) "
+            f"of {listing(self.layout.fields)}>"
+        )
+
+
+def _columns_in(source: Layout, target: Layout) -> Any:
+    """Return, for each entry of `target`'s vector, its place in that of `source`, or -1."""
+    parts = []
+    for name, template in target.templates.items():
+        if source.transforms.get(name) != target.transforms[name]:
+            raise ValueError(
+                "Expected the same fields and transforms in every wave, got "
+                f"{dict(target.transforms)} and {dict(source.transforms)}."
+            )
+        cells = positions_in(source.templates[name], template, f"the pooled output {name!r}")
+        parts.append(np.append(source.columns(name), -1)[cells[target.indices[name]]])
+    return np.concatenate(parts)
+
+
+def _check_remainder(n_runs: int, dropped: Mapping[Any, str], indices: Mapping[str, Any]) -> None:
+    if n_runs < 2:
+        raise ValueError(
+            f"Expected at least 2 usable runs, got {n_runs}."
+            + (f" Set aside: {_reasons(dropped)}." if dropped else "")
+        )
+    for name, index in indices.items():
+        if not index.size:
+            raise ValueError(
+                f"No cell of {name!r} has a value in every run. Fill the gaps with .fillna(...), "
+                "or leave out that field or the runs that lack it."
+            )
+
+
+def _reasons(dropped: Mapping[Any, str]) -> str:
+    """Name every run, and give the first few reasons."""
+    return ", ".join(
+        f"{label} ({reason})" if i < 5 else str(label)
+        for i, (label, reason) in enumerate(dropped.items())
+    )
+
+
+def _report(dropped: Mapping[Any, str], n_kept: int, n_patchy: int) -> None:
+    sentences = []
+    if dropped:
+        sentences.append(
+            f"Set aside {len(dropped)} of {n_kept + len(dropped)} runs: {_reasons(dropped)}. "
+            "`.dropped` gives every reason."
+        )
+    if any("blew up" in reason for reason in dropped.values()):
+        sentences.append("If such large values are right, pass keep_outliers=True.")
+    if n_patchy:
+        sentences.append(
+            f"Masked {n_patchy} cells that only some runs lack. If a gap stands for a value, such "
+            "as no ice, fill it with .fillna(...)."
+        )
+    if sentences:
+        warn(" ".join(sentences))

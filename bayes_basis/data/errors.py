@@ -1,0 +1,73 @@
+"""Error and discrepancy covariances by field, and the names of their unknowns."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..cov import Covariance
+from ._messages import listing, suggestion
+
+type Errors = Covariance | Mapping[str, Covariance]
+
+
+def check_errors(errors: Any, role: str) -> None:
+    """Refuse anything but a covariance or a dict of them."""
+    for each in errors.values() if isinstance(errors, Mapping) else [errors]:
+        if not isinstance(each, Covariance):
+            raise TypeError(
+                f"Expected `{role}` as a covariance or a dict of them by field, got "
+                f"{type(each).__name__}. Use bb.cov.WhiteNoise(sd=...) for independent errors, "
+                "or bb.cov.Matrix(...) for a matrix."
+            )
+
+
+def by_field(errors: Errors | None, names: Mapping[str, Any]) -> dict[str, Covariance]:
+    """Return the covariance of each of the fields `names` that has one."""
+    if isinstance(errors, Covariance):
+        return dict.fromkeys(names, errors)
+    return {name: errors[name] for name in names if name in errors} if errors else {}
+
+
+def unknowns_of(error: Errors, discrepancy: Errors | None) -> dict[str, Any]:
+    """Return the unknowns, named by role, field (where a dict was given) and argument."""
+    return {
+        prefix + name: unknown
+        for role, errors in (("error", error), ("discrepancy", discrepancy))
+        for _, prefix, covariance in _parts(errors, role)
+        for name, unknown in covariance.unknowns().items()
+    }
+
+
+def fix_errors(
+    error: Errors, discrepancy: Errors | None, values: Mapping[str, float]
+) -> tuple[Any, Any]:
+    """Return both with numbers in place of the unknowns that `values` names."""
+    known = unknowns_of(error, discrepancy)
+    for name in values:
+        if name not in known:
+            raise ValueError(
+                f"Expected an unknown among {listing(known)}, got {name!r}."
+                + suggestion(name, known)
+            )
+
+    def fix(errors: Errors | None, role: str) -> Errors | None:
+        fixed = {
+            field: covariance.fix(
+                {
+                    key: values[prefix + key]
+                    for key in covariance.unknowns()
+                    if prefix + key in values
+                }
+            )
+            for field, prefix, covariance in _parts(errors, role)
+        }
+        return fixed if isinstance(errors, Mapping) else fixed.get("")
+
+    return fix(error, "error"), fix(discrepancy, "discrepancy")
+
+
+def _parts(errors: Errors | None, role: str) -> Iterator[tuple[str, str, Covariance]]:
+    """Yield the field, the prefix of its unknowns and the covariance."""
+    if isinstance(errors, Covariance):
+        yield "", f"{role}_", errors
+    elif errors:
+        yield from ((field, f"{role}_{field}_", each) for field, each in errors.items())

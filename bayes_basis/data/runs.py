@@ -1,0 +1,152 @@
+"""Pairing the rows of a design with the runs of the outputs, and checking the design."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .._types import Floats
+from ._messages import listing, suggestion
+from .layout import UNNAMED
+from .space import ParameterSpace
+from .transforms import TRANSFORMS
+
+MAX_RUNS = 5_000
+"""Exact Gaussian processes need memory that grows as n² and time that grows as n³."""
+
+
+def check_run_count(n_runs: int) -> None:
+    """Refuse more than `MAX_RUNS` runs."""
+    if n_runs > MAX_RUNS:
+        raise ValueError(
+            f"Expected at most {MAX_RUNS:,} runs, got {n_runs:,}: fitting time grows as the cube "
+            "of their number. Use a subset now, and spend other runs on a later wave."
+        )
+
+
+def labelled_design(design: pd.DataFrame) -> pd.DataFrame:
+    """Index the design by run: by its column ``run`` if it has one, or else by its own index."""
+    if not isinstance(design, pd.DataFrame):
+        raise TypeError(
+            f"Expected the design as a DataFrame with a row for each run, got "
+            f"{type(design).__name__}. Use pd.DataFrame(design, columns=names)."
+        )
+    if "run" in design.columns:
+        return design.set_index("run")
+    return design.set_axis(design.index.to_flat_index().rename("run"))
+
+
+def check_unique(labels: pd.Index, what: str) -> None:
+    """Refuse run labels that repeat."""
+    if labels.has_duplicates:
+        raise ValueError(
+            f"Expected each run to have its own label, but {what} repeats "
+            f"{listing(labels[labels.duplicated()].unique())}. Give replicates different labels."
+        )
+
+
+def split_fields(outputs: Any) -> dict[str, xr.DataArray]:
+    """Return each field that varies by run, with ``run`` as its first dimension."""
+    if not isinstance(outputs, xr.DataArray | xr.Dataset):
+        if isinstance(outputs, Mapping) or np.ndim(outputs) == 0:
+            raise TypeError(
+                "Expected the outputs as a DataArray, a Dataset or an array with a run on each "
+                f"row, got {type(outputs).__name__}."
+            )
+        outputs = xr.DataArray(outputs if np.ma.isMA(outputs) else np.asarray(outputs))
+        outputs = outputs.rename(
+            {f"dim_{k}": f"dim_{k - 1}" if k else "run" for k in range(outputs.ndim)}
+        )
+    arrays = outputs.data_vars.values() if isinstance(outputs, xr.Dataset) else [outputs]
+    fields = {
+        UNNAMED if array.name is None else str(array.name): array.transpose("run", ...)
+        for array in arrays
+        if "run" in array.dims
+    }
+    if not fields:
+        raise ValueError(
+            f"Expected outputs with a dimension 'run', got {listing(outputs.dims)}. Name it with "
+            ".rename({...: 'run'})."
+        )
+    for name, array in fields.items():
+        if array.dtype.kind not in "fiub":
+            raise TypeError(
+                f"Expected real numbers in the output {name!r}, got {array.dtype}. Select the "
+                "fields to emulate with outputs[[...]]."
+            )
+        if not array.size:
+            raise ValueError(f"The output {name!r} is empty: its sizes are {dict(array.sizes)}.")
+        if clash := {"point", "chain", "draw"} & {*array.dims, *array.coords}:
+            raise ValueError(
+                f"The output {name!r} has {listing(clash)} as a dimension or coordinate, which "
+                "clashes with that of predictions. Use .rename()."
+            )
+    return fields
+
+
+def pair_runs(design: pd.DataFrame, field: xr.DataArray) -> tuple[pd.DataFrame, list[Any]]:
+    """Return the design's row for each run of `field`, and the labels of rows without a run."""
+    if "run" not in field.coords:
+        if len(design) != len(field):
+            raise ValueError(
+                f"Expected a run for each of the design's {len(design)} rows, got {len(field)}. "
+                "Runs are the first axis of an array; give `run` a coordinate to match by label."
+            )
+        unique = design.index.is_unique
+        return design if unique else design.set_axis(pd.RangeIndex(len(design), name="run")), []
+    labels = pd.Index(field["run"].to_numpy())
+    check_unique(design.index, "the design's index")
+    check_unique(labels, "the outputs' coordinate 'run'")
+    rows = design.index.get_indexer(labels)
+    if (rows < 0).any():
+        raise ValueError(
+            f"The outputs have runs {listing(labels[rows < 0], 5)} that the design lacks: its "
+            f"index holds {listing(design.index, 5)}. Use design.set_index(...) on the column of "
+            "run labels, select the design's runs with outputs.sel(run=design.index), or drop the "
+            "coordinate to match by position."
+        )
+    return design.iloc[rows], list(design.index.difference(labels, sort=False))
+
+
+def transforms_by_field(transform: Any, fields: Mapping[str, Any]) -> dict[str, str]:
+    """Return the name of each field's transform."""
+    given = transform if isinstance(transform, Mapping) else dict.fromkeys(fields, transform)
+    for name, choice in given.items():
+        if name not in fields:
+            raise ValueError(
+                f"Expected the keys of `transform` among {listing(fields)}, got {name!r}."
+                + suggestion(name, fields)
+            )
+        if choice not in (None, *TRANSFORMS):
+            raise ValueError(f"Expected 'log', 'sqrt' or None as a transform, got {choice!r}.")
+    return {name: given.get(name) or "identity" for name in fields}
+
+
+def check_varies(values: Floats, names: tuple[str, ...]) -> None:
+    """Refuse a design that holds one of `names` fixed."""
+    for name, column in zip(names, values.T, strict=True):
+        if np.ptp(column) <= 1e-14 * abs(column[0]):
+            raise ValueError(
+                f"{name!r} never varies: it is {column[0]:g} in every run, so its effect cannot "
+                "be learned. Leave it out, or add runs that vary it."
+            )
+
+
+def check_units(values: Floats, space: ParameterSpace) -> None:
+    """Refuse a design that seems to be in other units than the priors.
+
+    Runs outside the prior range still inform the emulator, so the design must miss the range
+    altogether, or exceed it a hundredfold.
+    """
+    for name, column, inputs in zip(space.names, values.T, space.inputs(values).T, strict=False):
+        if inputs.min() >= 0.5 or inputs.max() <= -0.5 or np.median(np.abs(inputs)) > 25:
+            prior = space.priors[name]
+            mass = np.ptp(prior.cdf([column.min(), column.max()]))
+            if mass == 0 or mass > 0.5:
+                raise ValueError(
+                    f"The design has {name!r} from {column.min():g} to {column.max():g}, but its "
+                    f"prior is {prior}. Give both in the same units: the simulator's own, neither "
+                    "scaled nor logged."
+                )

@@ -1,0 +1,97 @@
+"""Which runs failed or blew up, and which cells the others all have."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._types import Bools, Floats, Ints
+
+INCOMPLETE = 0.1
+"""The share of a field's usual cells that a run may lack before it counts as failed."""
+
+
+def screen(
+    fields: Mapping[str, Any], *, keep_outliers: bool
+) -> tuple[dict[int, str], dict[str, Ints], int]:
+    """Screen arrays with a run on each row, reading one row at a time.
+
+    Returns
+    -------
+    reasons
+        Why each run that must go does so, by position.
+    indices
+        For each field, the flat positions of the cells that all other runs have.
+    n_patchy
+        The number of masked cells that only some of those runs lack.
+    """
+    reasons: dict[int, str] = {}
+    gaps = {name: _gaps(runs) for name, runs in fields.items()}
+    for name, runs in fields.items():
+        for i, reason in _incomplete(gaps[name], len(runs), runs[0].size).items():
+            reasons.setdefault(i, f"{name!r} {reason}")
+    for name, runs in fields.items():
+        peaks = np.array([np.nan if i in reasons else _peak(run) for i, run in enumerate(runs)])
+        if not keep_outliers:
+            for i in np.flatnonzero(blown_up(peaks)):
+                usual = np.nanmedian(peaks)
+                reasons[int(i)] = f"{name!r} blew up to {peaks[i]:.2g}, where {usual:.2g} is usual"
+
+    indices, n_patchy = {}, 0
+    for name, runs in fields.items():
+        kept = [gap for i, gap in gaps[name].items() if i not in reasons]
+        lacking = _count(kept, runs[0].size)
+        indices[name] = np.flatnonzero(lacking == 0)
+        n_patchy += int(np.count_nonzero(lacking[lacking < len(runs) - len(reasons)]))
+    return reasons, indices, n_patchy
+
+
+def blown_up(peaks: Floats) -> Bools:
+    """Flag the runs whose largest magnitude is orders above the rest. NaN is never flagged.
+
+    On a log scale, a flagged run lies over a hundred times beyond Tukey's far fence
+    (Q₃ + 3 IQR), and an empty decade parts it from the runs that stay. Outputs that span many
+    orders by nature have a wide IQR or no such gap, and so keep their largest runs.
+    """
+    positive = np.sort(peaks[(peaks > 0) & np.isfinite(peaks)])
+    if positive.size < max(4, np.count_nonzero(peaks == 0)):
+        return np.isinf(peaks)
+    decades = np.log10(positive)
+    low, high = np.quantile(decades, [0.25, 0.75], method="lower")
+    beyond = (decades[1:] > high + 3 * (high - low) + 2) & (np.diff(decades) > 1)
+    return peaks >= (positive[1:][beyond].min() if beyond.any() else np.inf)
+
+
+def _peak(run: Any) -> float:
+    """Return the largest magnitude in a run. Minus infinity, the log of zero, is a gap."""
+    run = np.asarray(run)
+    top, bottom = np.fmax.reduce(run, axis=None), np.fmin.reduce(run, axis=None)
+    if bottom == -np.inf:
+        bottom = np.min(run, where=run > -np.inf, initial=np.inf)
+    return max(abs(float(top)), abs(float(bottom)))
+
+
+def _gaps(runs: Any) -> dict[int, Any]:
+    """Return, for the runs that lack any cell, one bit a cell that says whether it is lacking."""
+    masks = (~np.isfinite(np.asarray(run)).ravel() for run in runs)
+    return {i: np.packbits(mask) for i, mask in enumerate(masks) if mask.any()}
+
+
+def _count(gaps: list[Any], size: int) -> Any:
+    lacking = np.zeros(size, dtype=np.int32)
+    for gap in gaps:
+        lacking += np.unpackbits(gap, count=size)
+    return lacking
+
+
+def _incomplete(gaps: Mapping[int, Any], n_runs: int, size: int) -> dict[int, str]:
+    """Find the runs that lack every cell, or many of those that most other runs have."""
+    empty = {i for i, gap in gaps.items() if np.bitwise_count(gap).sum() == size}
+    reasons = dict.fromkeys(sorted(empty), "has no finite values")
+    partial = {i: gap for i, gap in gaps.items() if i not in empty}
+    usual = 2 * _count(list(partial.values()), size) < n_runs - len(empty)
+    packed, n_usual = np.packbits(usual), np.count_nonzero(usual)
+    for i, gap in partial.items():
+        if (lacking := int(np.bitwise_count(gap & packed).sum())) > INCOMPLETE * n_usual:
+            reasons[i] = f"lacks {lacking} of the {n_usual} cells that most runs have"
+    return reasons
