@@ -52,7 +52,7 @@ def noisy(points: Floats, random_seed: Seed = None) -> xr.DataArray:
 
 
 def few_active(points: Floats) -> xr.DataArray:
-    """Waves on 18 × 18 cells. Of twenty parameters, three are strong, two weak and the rest idle."""
+    """Waves on 18 × 18 cells. Of twenty parameters, three are strong, two weak, the rest idle."""
     first, second, third, weak, weaker = _parameters(points[:, [2, 7, 16, 11, 4]])
     x, y = _axis("x", 18), _axis("y", 18)
     strong = np.sin(np.pi * (2 * x + first)) * (1 + second * y) + np.exp(-3 * third * (x + y))

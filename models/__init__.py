@@ -1,0 +1,1 @@
+"""Worked models to copy: simulators and hand-built PyMC models."""
