@@ -7,9 +7,14 @@ MAX_DENSE_CELLS = 20_000
 def check_dense_size(rows: int, columns: int) -> None:
     """Refuse a dense matrix with more entries than the limit."""
     if rows * columns > MAX_DENSE_CELLS**2:
-        raise ValueError(
-            f"This covariance needs a dense {rows:,} × {columns:,} matrix "
-            f"({8e-9 * rows * columns:,.1f} GB), and the limit is {MAX_DENSE_CELLS:,} × "
-            f"{MAX_DENSE_CELLS:,}. Describe the error by WhiteNoise, a Matern or ExpQuad kernel "
-            "or a few LowRank patterns, which need no such matrix, or use fewer cells."
-        )
+        raise too_large_error(rows * columns)
+
+
+def too_large_error(entries: float) -> ValueError:
+    """The error for a covariance that would need to store `entries` numbers."""
+    return ValueError(
+        f"This covariance needs {8e-9 * entries:,.1f} GB, and the limit is that of a dense matrix "
+        f"over {MAX_DENSE_CELLS:,} cells ({8e-9 * MAX_DENSE_CELLS**2:.1f} GB). Describe the error "
+        "by WhiteNoise, kernels over the same coordinates and a few LowRank patterns, which need "
+        "no such matrix, or use fewer cells."
+    )

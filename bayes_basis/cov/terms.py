@@ -16,9 +16,7 @@ from .cells import Cells
 
 type Selection = Ints | slice
 
-# Correlations below this are lost when they are added to 1.
-NEGLIGIBLE = 1e-17
-# By smoothness: the distance, in length scales, at which the correlation is negligible.
+# By smoothness: the distance, in length scales, at which the correlation falls to 1e-17.
 REACH = {0.5: 39.2, 1.5: 24.8, 2.5: 20.5, np.inf: 8.85}
 
 
@@ -173,6 +171,11 @@ def total_block(terms: Sequence[Term], rows: Selection, columns: Selection) -> F
     for term in terms[1:]:
         block += term.block(rows, columns)
     return block
+
+
+def row_products(matrices: Sequence[Floats]) -> Floats:
+    """The Kronecker products of the matrices' corresponding rows."""
+    return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), matrices)
 
 
 def total_variance(terms: Sequence[Term]) -> Floats:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from ..._types import Floats
 
 # A cell is determined by the others if they leave it less than this share of its variance.
 SINGULAR = 1e-12
+# A variance below this share of the white noise may be left out.
+NEGLIGIBLE_SHARE = 1e-10
+# The cost of evaluating one covariance, in operations.
+ENTRY_COST = 500
 # Rows are worked on in batches of about this many numbers, which bounds the temporaries.
 _BATCH = 2**22
 
@@ -67,7 +72,7 @@ class Diagonal(Factor):
 
     def __init__(self, variance: Floats) -> None:
         if not variance.all():
-            raise singular_error()
+            raise SingularError
         self.size = self.whitened_size = len(variance)
         self.log_det = float(np.log(variance).sum())
         self._sd = np.sqrt(variance)
@@ -94,11 +99,30 @@ class Rescaled(Factor):
         return self._inner._solve(rows / self._sd) / self._sd
 
 
-def singular_error() -> ValueError:
-    """The error for a covariance under which some combination of cells has no variance."""
-    return ValueError(
-        "Expected a positive definite covariance, got one that is singular to within rounding: "
-        "it claims that some combination of the observations has no error at all. Add "
-        "WhiteNoise(sd=...) of the size of the independent error, with a positive sd at every "
-        "observed cell."
-    )
+@dataclass(frozen=True)
+class Plan:
+    """A way to factorise, with its cost in operations (at the speed of BLAS) and stored numbers."""
+
+    operations: float
+    entries: float
+    build: Callable[[], Factor]
+
+    def then(
+        self, wrap: Callable[[Factor], Factor], operations: float = 0, entries: float = 0
+    ) -> "Plan":
+        """This plan, followed by a further step."""
+        return Plan(
+            self.operations + operations, self.entries + entries, lambda: wrap(self.build())
+        )
+
+
+class SingularError(ValueError):
+    """Some combination of cells has no variance."""
+
+    def __str__(self) -> str:
+        return (
+            "Expected a positive definite covariance, got one that is singular to within "
+            "rounding: it claims that some combination of the observations has no error at all. "
+            "Add WhiteNoise(sd=...) of the size of the independent error, with a positive sd at "
+            "every observed cell."
+        )

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg.blas import dtrsm
+from scipy.linalg.lapack import dpotrf
 
 from ..._types import Floats, Ints
 from ..terms import REACH, Stationary, Term, total_block
-from .base import SINGULAR, Factor, singular_error
+from .base import ENTRY_COST, SINGULAR, Factor, SingularError
 
 _TILE = 192
 
@@ -44,7 +44,7 @@ class Envelope:
 
     @property
     def operations(self) -> float:
-        return _TILE * (self.widths**2).sum()
+        return _TILE * (self.widths**2).sum() + ENTRY_COST * self.entries
 
 
 def _ranges(term: Term) -> list[tuple[Floats, float]]:
@@ -78,7 +78,7 @@ class Cholesky(Factor):
         self.method = "banded Cholesky" if envelope.first.any() else "dense Cholesky"
         self.log_det = 0.0
         self._order = envelope.order
-        # For each tile: its first column, L to the left of the diagonal tile, that tile's inverse.
+        # For each tile: its first column, L to the left of the diagonal tile, and that tile.
         self._panels: list[tuple[int, Floats, Floats]] = []
         terms = [term.take(envelope.order) for term in terms]
         correlated = [term for term in terms if term.parts]
@@ -87,40 +87,45 @@ class Cholesky(Factor):
             panel = total_block(correlated, slice(first, start), tile)
             self._forward(panel, first)
             root = checked_cholesky(total_block(terms, tile, tile) - panel.T @ panel)
-            self.log_det += 2 * float(np.log(root.diagonal()).sum())
-            self._panels.append((first, panel.T, dtrtri(root, lower=True)[0]))
+            self.log_det += log_det_from(root)
+            self._panels.append((first, panel.T, root))
 
     def _forward(self, columns: Floats, offset: int) -> None:
         """Overwrite `columns` with L⁻¹ `columns`, given that they are zero above `offset`."""
         for number in range(offset // _TILE, len(self._panels)):
-            first, panel, inverse = self._panels[number]
+            first, panel, root = self._panels[number]
             start = number * _TILE - offset
             skip, begin = max(-start, 0), max(first - offset, 0)
             tile = columns[start + skip : start + _TILE]
             if start > begin:
                 tile -= panel[:, begin + offset - first :] @ columns[begin:start]
             if len(tile):
-                tile[:] = dtrmm(1.0, inverse[skip:, skip:], tile.T, side=1, lower=1, trans_a=1).T
+                tile[:] = dtrsm(1.0, root[skip:, skip:], tile.T, side=1, lower=1, trans_a=1).T
 
     def _whiten(self, rows: Floats) -> Floats:
-        columns = np.ascontiguousarray(rows.T[self._order])
+        columns = np.ascontiguousarray(rows.take(self._order, axis=1).T)
         self._forward(columns, 0)
         return columns.T
 
     def _solve(self, rows: Floats) -> Floats:
         columns = self._whiten(rows).T
-        for number, (first, panel, inverse) in reversed(list(enumerate(self._panels))):
+        for number, (first, panel, root) in reversed(list(enumerate(self._panels))):
             tile = columns[number * _TILE : (number + 1) * _TILE]
-            tile[:] = inverse.T @ tile
+            tile[:] = dtrsm(1.0, root, tile.T, side=1, lower=1).T
             columns[first : number * _TILE] -= panel.T @ tile
         solved = np.empty_like(rows)
         solved[:, self._order] = columns.T
         return solved
 
 
-def checked_cholesky(matrix: Floats) -> Floats:
-    """The lower factor of a symmetric matrix whose scale is 1. Overwrites its argument."""
+def checked_cholesky(matrix: Floats, floor: float = SINGULAR) -> Floats:
+    """The lower factor, from the upper triangle, if no pivot is below `floor`. Works in place."""
     root, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
-    if failed or not root.diagonal().min() ** 2 > SINGULAR:
-        raise singular_error()
+    if failed or not root.diagonal().min() ** 2 > floor:
+        raise SingularError
     return root
+
+
+def log_det_from(root: Floats) -> float:
+    """log |L Lᵀ| for a triangular L."""
+    return 2 * float(np.log(np.abs(root.diagonal())).sum())

@@ -1,0 +1,151 @@
+"""An approximation for many cells without other structure: low rank plus Vecchia.
+
+The part of W that a few hundred knots explain is kept as patterns. What is left has a short
+range, and there each group of cells is conditioned on its nearest earlier neighbours alone
+(Vecchia 1988). The result is a valid covariance, and tends to W as the neighbours grow.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.spatial import KDTree
+
+from ..._types import Floats, Ints
+from ..terms import Stationary, Term, total_block
+from .base import ENTRY_COST, Factor, Plan
+from .cholesky import checked_cholesky, log_det_from
+from .low_rank import Woodbury
+
+# Cells in a group, neighbours of a group and knots, for fields of up to each size.
+_EFFORT = {100_000: (256, 512, 512), 400_000: (128, 256, 128), np.inf: (64, 96, 32)}
+
+type Groups = list[tuple[Ints, Ints]]
+
+
+class Vecchia(Factor):
+    """The approximation to `terms` less PᵀP, from groups of cells with their neighbours."""
+
+    method = "Vecchia (approximate)"
+
+    def __init__(self, terms: Sequence[Term], patterns: Floats, groups: Groups) -> None:
+        self.size = self.whitened_size = terms[0].size
+        self.log_det = 0.0
+        # For each group: its cells, those and their neighbours, and its rows of L⁻¹.
+        self._groups: list[tuple[Ints, Ints, Floats]] = []
+        correlated = [term for term in terms if term.parts]
+        noise = sum((term.variance() for term in terms if not term.parts), np.zeros(self.size))
+        for members, neighbours in groups:
+            cells = np.concatenate([neighbours, members])
+            block, explained = total_block(correlated, cells, cells), patterns.T[cells]
+            block -= explained @ explained.T
+            block[np.diag_indices_from(block)] += noise[cells]
+            root, own = checked_cholesky(block), slice(len(neighbours), None)
+            self.log_det += log_det_from(root[own, own])
+            last = np.eye(len(cells), len(members), -len(neighbours), order="F")
+            weights = solve_triangular(root, last, trans="T", lower=True, check_finite=False)
+            self._groups.append((members, cells, weights.T))
+
+    def _whiten(self, rows: Floats) -> Floats:
+        columns = np.ascontiguousarray(rows.T)
+        whitened = np.empty_like(columns)
+        for members, cells, weights in self._groups:
+            whitened[members] = weights @ columns[cells]
+        return whitened.T
+
+    def _solve(self, rows: Floats) -> Floats:
+        whitened = self._whiten(rows).T
+        solved = np.zeros_like(whitened)
+        for members, cells, weights in self._groups:
+            solved[cells] += weights.T @ whitened[members]
+        return solved.T
+
+
+def vecchia_plan(terms: Sequence[Term]) -> Plan | None:
+    """The approximation to `terms` of unit diagonal, if they are kernels over the same axes."""
+    correlated = [term for term in terms if term.parts]
+    if any(term.free_axes != correlated[0].free_axes for term in correlated) or not all(
+        isinstance(part, Stationary) for term in correlated for part in term.parts
+    ):
+        return None
+    size = terms[0].size
+    group, neighbours, knots = next(v for limit, v in _EFFORT.items() if size <= limit)
+    width = group + neighbours
+    operations = size / group * width**2 * (ENTRY_COST + width + knots) + 6 * size * knots**2
+
+    def build() -> Factor:
+        points = _geometry(correlated)
+        groups, centres = _layout(points.tobytes(), size, group, neighbours, knots)
+        patterns = _explained_by(correlated, centres)
+        return Woodbury(Vecchia(terms, patterns, groups), patterns)
+
+    return Plan(operations, size * (width + 2 * knots), build)
+
+
+def _explained_by(terms: Sequence[Term], knots: Ints) -> Floats:
+    """Patterns for the part of `terms` that noisy values at `knots` explain.
+
+    The noise moves variance from the patterns to the rest, which it keeps positive definite.
+    It does not change their sum.
+    """
+    among = total_block(terms, knots, knots)
+    among[np.diag_indices_from(among)] += 1e-3
+    cross = total_block(terms, slice(None), knots).T
+    return solve_triangular(
+        checked_cholesky(among), cross, lower=True, overwrite_b=True, check_finite=False
+    )
+
+
+def _geometry(terms: Sequence[Term]) -> Floats:
+    """Coordinates in which to look for neighbours: those of the term of shortest range.
+
+    Their proportions are rounded to powers of 4, so that neighbours stay the same, and the
+    likelihood smooth, while length scales vary.
+    """
+    candidates = [
+        np.hstack([part.points for part in term.parts if isinstance(part, Stationary)])
+        for term in terms
+    ]
+    points = max(candidates, key=lambda points: np.ptp(points, axis=0).max())
+    extent = np.ptp(points, axis=0).clip(1e-300)
+    unit = ((points - points.min(axis=0)) / extent * 2**24).round()
+    return unit * 4.0 ** np.round(np.log(extent / extent.max()) / np.log(4))
+
+
+@lru_cache(maxsize=4)
+def _layout(data: bytes, size: int, group: int, count: int, knots: int) -> tuple[Groups, Ints]:
+    """Compact groups of cells, each with `count` earlier neighbours, and evenly spread knots."""
+    points = np.frombuffer(data).reshape(size, -1)
+    tiles = _bisect(points, np.arange(size), -(-size // group))
+    order = np.concatenate(tiles)
+    groups: Groups = []
+    start, indexed, tree = 0, 0, KDTree(points[:0])
+    for members in tiles:
+        if start - indexed > 16 * count + start // 64:
+            indexed, tree = start, KDTree(points[order[:start]], balanced_tree=False)
+        candidates = order[indexed:start]
+        if indexed:
+            nearest = tree.query(points[members].mean(axis=0), k=4 * count)[1]
+            candidates = np.concatenate([order[nearest], candidates])
+        low, high = points[members].min(axis=0), points[members].max(axis=0)
+        outside = np.linalg.norm(points[candidates] - points[candidates].clip(low, high), axis=1)
+        candidates = candidates[np.argsort(outside, kind="stable")[: 2 * count]]
+        distance = KDTree(points[members]).query(points[candidates])[0]
+        groups.append((members, candidates[np.argsort(distance, kind="stable")[:count]]))
+        start += len(members)
+    centres = [
+        tile[np.linalg.norm(points[tile] - points[tile].mean(axis=0), axis=1).argmin()]
+        for tile in _bisect(points, np.arange(size), min(knots, size))
+    ]
+    return groups, np.array(centres)
+
+
+def _bisect(points: Floats, cells: Ints, pieces: int) -> list[Ints]:
+    """Split `cells` into compact pieces of equal size, cutting across the longest side."""
+    if pieces == 1:
+        return [cells]
+    along = points[cells, np.ptp(points[cells], axis=0).argmax()]
+    cells, half = cells[np.argsort(along, kind="stable")], pieces // 2
+    cut = len(cells) * half // pieces
+    return _bisect(points, cells[:cut], half) + _bisect(points, cells[cut:], pieces - half)
