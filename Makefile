@@ -1,0 +1,33 @@
+# Every target sets itself up. All it needs is make and a python3.
+
+BIN := .venv/bin
+READY := .venv/.installed
+LOCAL_UV := .uv/bin/uv
+UV := $(if $(shell command -v uv),uv,$(LOCAL_UV))
+
+.PHONY: demo test lint install
+
+demo: $(READY)
+	$(BIN)/bayes-basis demo
+
+test: $(READY)
+	$(BIN)/pytest -n 2
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(READY)
+
+# uv finds or fetches the Python named in .python-version.
+$(READY): pyproject.toml | $(filter $(LOCAL_UV),$(UV))
+	test -x $(BIN)/python || $(UV) venv --clear .venv
+	$(UV) pip install --python $(BIN)/python --compile-bytecode --editable ".[dask]" --group dev
+	touch $@
+
+# From outside the checkout, where .python-version cannot make pyenv ask for a Python it lacks.
+$(LOCAL_UV):
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet uv
