@@ -15,7 +15,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from . import cov
+from . import cov, data
 from ._types import Floats, Seed
 from .data import Ensemble, Observations
 
@@ -102,9 +102,9 @@ def ensemble(
     """Run :func:`simulate` at ``design``, or else at a Latin hypercube of ``n_runs`` points."""
     rng = np.random.default_rng(random_seed)
     if design is None:
-        unit = stats.qmc.LatinHypercube(len(PRIORS), rng=rng).random(n_runs)
-        design = pd.DataFrame(2 * unit - 1, columns=list(PRIORS))
-    return Ensemble(design, simulate(design, patterns=patterns, random_seed=rng), priors=PRIORS)
+        design = data.design(PRIORS, n_runs, random_seed=rng)
+    outputs = simulate(design, patterns=patterns, random_seed=rng)
+    return Ensemble(design, outputs.drop_vars("run"), priors=PRIORS)
 
 
 def observations(*, patterns: ArrayLike | None = None, random_seed: Seed = None) -> Observations:
