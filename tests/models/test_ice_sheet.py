@@ -43,7 +43,7 @@ def test_flow_conserves_mass_and_stays_positive_on_a_rough_bed(seed):
     settings = {"spacing": 4e4, "years": 300, "softness": 1e-16, "sliding": 1e-3}
     bed = rng.normal(0, 1000, shape)
 
-    moved, budget = flow(initial, bed, **settings)
+    moved, _ = flow(initial, bed, **settings)
     assert moved.sum() == pytest.approx(initial.sum(), rel=1e-12)
     assert np.abs(moved - initial).max() > 1
 
