@@ -6,3 +6,6 @@ from .data import design as design
 from .data import RegionMeans as RegionMeans
 from .data import Stations as Stations
 from .data import WeightedSums as WeightedSums
+from .data import open_ensemble as open_ensemble
+from .data import run_simulator as run_simulator
+from .data import write_design as write_design

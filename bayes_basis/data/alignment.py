@@ -12,10 +12,9 @@ from scipy import sparse
 from .._types import Bools, Floats, Ints
 from ..cov import Cells, Covariance, Factor, align_to, block_diagonal
 from ._messages import listing, suggestion
-from .errors import Errors, by_field, fix_errors, unknowns_of
-from .layout import UNNAMED, Labelled, Layout
+from .errors import Errors, by_field, fix_errors, has_unlabelled_array, median_of, unknowns_of
+from .layout import UNNAMED, Labelled, Layout, positions_in
 from .operators import Operator
-from .prior import Prior
 from .transforms import to_emulated
 
 
@@ -111,7 +110,13 @@ class Alignment:
         return self.layout.label(rows, dims, coords)
 
     def _median(self, name: str) -> float:
-        return float(Prior(unknowns_of(*self.errors)[name], repr(name)).quantile(0.5))
+        if name not in self._medians:
+            self._medians[name] = median_of(unknowns_of(*self.errors)[name], repr(name))
+        return self._medians[name]
+
+    @cached_property
+    def _medians(self) -> dict[str, float]:
+        return {}
 
 
 def align(
@@ -131,7 +136,14 @@ def align(
         else:
             template, weights = mapping.matrix(model, source)
             template, available = template.rename(name), np.diff(weights.indptr) > 0
-        flat = _on_template(given, template, what)
+        if _is_labelled(given):
+            flat = np.ravel(align_to(given, template, what))
+            template = _with_coordinates_of(given, template)
+            covariances = [by_field(errors, [name]).get(name) for errors in (error, discrepancy)]
+            if any(map(has_unlabelled_array, covariances)):
+                _check_same_order(given, template, what)
+        else:
+            flat = _by_position(np.asarray(given), template, what)
         index = np.flatnonzero(available & ~np.isnan(flat))
         if np.isinf(flat[index]).any():
             raise ValueError(f"Expected finite values in {what}. Use NaN for unobserved cells.")
@@ -168,6 +180,7 @@ def _observed_fields(
     """Return, for each observed field, its values, the model's field and the operator if any."""
     if operator is None:
         return {k: (v, k, None) for k, v in model.match(values, "the observations").items()}
+    arrays: dict[str, Any]
     if isinstance(values, xr.Dataset):
         arrays = {str(name): array for name, array in values.data_vars.items()}
     else:
@@ -189,12 +202,35 @@ def _observed_fields(
     return fields
 
 
-def _on_template(given: Any, template: xr.DataArray, what: str) -> Floats:
-    """Return a value, or NaN, for each of the template's cells."""
-    if isinstance(given, xr.DataArray):
-        if given.dims != tuple(f"dim_{axis}" for axis in range(given.ndim)) or given.coords:
-            return np.ravel(align_to(given, template, what))
-        given = given.to_numpy()
+def _is_labelled(given: Any) -> bool:
+    """Say whether `given` has any labels beyond those that xarray makes up."""
+    return isinstance(given, xr.DataArray) and (
+        bool(given.coords) or given.dims != tuple(f"dim_{axis}" for axis in range(given.ndim))
+    )
+
+
+def _with_coordinates_of(given: xr.DataArray, template: xr.DataArray) -> xr.DataArray:
+    """Add the auxiliary coordinates that only the observations have, for covariances to use."""
+    for name, coord in given.coords.items():
+        new = name not in template.coords and name not in template.dims and coord.dtype.kind == "f"
+        if new and coord.dims and set(coord.dims) <= set(template.dims):
+            part = template.isel({d: 0 for d in template.dims if d not in coord.dims}, drop=True)
+            aligned = align_to(coord.reset_coords(drop=True), part, repr(name))
+            template = template.assign_coords({name: aligned.variable})
+    return template
+
+
+def _check_same_order(given: xr.DataArray, template: xr.DataArray, what: str) -> None:
+    positions = positions_in(given, template, what)
+    if (np.diff(positions[positions >= 0]) < 0).any():
+        raise ValueError(
+            f"The cells of {what} are in another order than the ensemble's, so a plain array in "
+            "their error or discrepancy could follow either. Pass it as a labelled DataArray."
+        )
+
+
+def _by_position(given: Floats, template: xr.DataArray, what: str) -> Floats:
+    """Return a plain array of one run's shape, or of its cells in C order, as a vector."""
     if np.squeeze(given).shape not in (np.squeeze(template.data).shape, (template.size,)):
         raise ValueError(
             f"Expected {what} in the shape {dict(template.sizes)}, got {given.shape}. To match "

@@ -13,7 +13,7 @@ from .._types import Floats
 from . import runs
 from ._messages import listing, warn
 from .layout import Labelled, Layout, positions_in, template_of
-from .screening import screen
+from .screening import dominant, screen
 from .space import ParameterSpace, as_names, read_columns
 from .transforms import to_emulated
 
@@ -42,8 +42,11 @@ class Ensemble:
     transform
         ``"log"`` or ``"sqrt"``, or a dict of these by field: the scale on which outputs are
         emulated and errors are stated. Predictions come back in the outputs' units.
-    keep_outliers
-        Keep finite runs however far they exceed the rest.
+    blow_up
+        The magnitude at which a run has blown up, or a dict of these by field. By default a run
+        must stand orders of magnitude apart from the rest; ``np.inf`` keeps every finite run.
+    failures
+        Why rows of the design have no run in `outputs`, by label, for the record in `dropped`.
 
     Attributes
     ----------
@@ -68,13 +71,15 @@ class Ensemble:
         controls: Sequence[str] = (),
         log_parameters: Sequence[str] = (),
         transform: str | Mapping[str, str | None] | None = None,
-        keep_outliers: bool = False,
+        blow_up: float | Mapping[str, float] | None = None,
+        failures: Mapping[Hashable, str] | None = None,
     ) -> None:
         columns = ParameterSpace.from_priors(priors).names + as_names(controls)
         fields = runs.split_fields(outputs)
         first = next(iter(fields.values()))
         runs.check_run_count(len(first))
         transforms = runs.transforms_by_field(transform, fields)
+        limits = runs.option_by_field(blow_up, "blow_up", fields)
         templates = {name: template_of(array, "run") for name, array in fields.items()}
         if clash := [c for c in columns for t in templates.values() if c in (*t.dims, *t.coords)]:
             raise ValueError(
@@ -84,9 +89,8 @@ class Ensemble:
         design, absent = runs.pair_runs(runs.labelled_design(design), first)
 
         arrays = {name: array.to_numpy() for name, array in fields.items()}
-        reasons, indices, n_patchy = screen(arrays, keep_outliers=keep_outliers)
-        known = design.attrs.get("failures", {})
-        dropped = {label: known.get(label, "no output") for label in absent}
+        reasons, indices, n_patchy = screen(arrays, limits)
+        dropped = {label: (failures or {}).get(label, "no output") for label in absent}
         dropped |= {design.index.tolist()[i]: reasons[i] for i in sorted(reasons)}
         kept = [i for i in range(len(design)) if i not in reasons]
         _check_remainder(len(kept), dropped, indices)
@@ -112,7 +116,8 @@ class Ensemble:
                 run = np.ravel(arrays[name][i])[cells].astype(float, copy=False)
                 row[part] = to_emulated(run, transforms[name], f"{name!r} of run {label}")
         self._set(space, layout, design, matrix, dropped)
-        _report(dropped, len(kept), n_patchy)
+        far = np.any([dominant(matrix[:, part]) for part in layout.fields.values()], axis=0)
+        _report(dropped, len(kept), n_patchy, [] if blow_up else list(design.index[far]))
 
     @classmethod
     def from_parts(
@@ -188,7 +193,8 @@ class Ensemble:
 
         labels = [label for wave in ensembles for label in (*wave.design.index, *wave.dropped)]
         clash = len(set(labels)) < len(labels) or len({isinstance(x, str) for x in labels}) > 1
-        designs, dropped = [], {}
+        designs = []
+        dropped: dict[Hashable, str] = {}
         for k, wave in enumerate(ensembles, start=1):
             rename = f"{k}:{{}}".format if clash else lambda label: label
             designs.append(wave.design[list(first.space.columns)].rename(index=rename))
@@ -247,7 +253,7 @@ def _reasons(dropped: Mapping[Any, str]) -> str:
     )
 
 
-def _report(dropped: Mapping[Any, str], n_kept: int, n_patchy: int) -> None:
+def _report(dropped: Mapping[Any, str], n_kept: int, n_patchy: int, far: list[Any]) -> None:
     sentences = []
     if dropped:
         sentences.append(
@@ -255,7 +261,12 @@ def _report(dropped: Mapping[Any, str], n_kept: int, n_patchy: int) -> None:
             "`.dropped` gives every reason."
         )
     if any("blew up" in reason for reason in dropped.values()):
-        sentences.append("If such large values are right, pass keep_outliers=True.")
+        sentences.append("If such large values are right, pass blow_up=np.inf.")
+    if far:
+        sentences.append(
+            f"Kept runs {listing(far)}, which lie far from the rest and will dominate the basis. "
+            "If they blew up, set `blow_up` to a limit; if not, a `transform` may emulate better."
+        )
     if n_patchy:
         sentences.append(
             f"Masked {n_patchy} cells that only some runs lack. If a gap stands for a value, such "

@@ -1,10 +1,13 @@
 """Error and discrepancy covariances by field, and the names of their unknowns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from ..cov import Covariance
 from ._messages import listing, suggestion
+from .prior import Prior
 
 type Errors = Covariance | Mapping[str, Covariance]
 
@@ -20,7 +23,7 @@ def check_errors(errors: Any, role: str) -> None:
             )
 
 
-def by_field(errors: Errors | None, names: Mapping[str, Any]) -> dict[str, Covariance]:
+def by_field(errors: Errors | None, names: Iterable[str]) -> dict[str, Covariance]:
     """Return the covariance of each of the fields `names` that has one."""
     if isinstance(errors, Covariance):
         return dict.fromkeys(names, errors)
@@ -63,6 +66,25 @@ def fix_errors(
         return fixed if isinstance(errors, Mapping) else fixed.get("")
 
     return fix(error, "error"), fix(discrepancy, "discrepancy")
+
+
+def median_of(unknown: Any, name: str) -> float:
+    """Return the prior median of an unknown, which may be any expression in a user's model."""
+    import pymc as pm
+
+    try:
+        return float(Prior(unknown, name).quantile(0.5))
+    except ValueError:
+        if isinstance(getattr(unknown.owner, "op", None), pm.Flat | pm.HalfFlat):
+            raise
+        return float(np.median(pm.draw(unknown, 1001, random_seed=0, mode="FAST_COMPILE")))
+
+
+def has_unlabelled_array(part: Any) -> bool:
+    """Say whether a covariance holds an array that only its order ties to the cells."""
+    if isinstance(part, Covariance):
+        return any(map(has_unlabelled_array, vars(part).values()))
+    return isinstance(part, np.ndarray)
 
 
 def _parts(errors: Errors | None, role: str) -> Iterator[tuple[str, str, Covariance]]:

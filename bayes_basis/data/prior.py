@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from .._types import Floats
+from .tabulated import Table, tabulate
 
 
 class _Family(NamedTuple):
@@ -97,6 +98,8 @@ class Prior:
         """Return a fresh PyMC distribution that belongs to no model."""
         import pymc as pm
 
+        if self.family == _TABULATED:
+            return self._law.distribution()
         keywords = zip(_FAMILIES[self.family].keywords, self.arguments, strict=True)
         # PyMC picks a one-sided transform only where the other bound is left out.
         finite = {key: np.float64(value) for key, value in keywords if np.isfinite(value)}
@@ -118,6 +121,8 @@ class Prior:
 
     @cached_property
     def _law(self) -> Any:
+        if self.family == _TABULATED:
+            return Table(*self.arguments)
         return _FAMILIES[self.family].law(*np.array(self.arguments))
 
     def __repr__(self) -> str:
@@ -172,4 +177,4 @@ def _describe(variable: Any, name: str) -> tuple[str, tuple[float, ...]]:
             if family == "Gamma":  # The graph holds the scale, and the keyword takes the rate.
                 arguments[1] = 1 / arguments[1]
             return family, tuple(arguments[-len(keywords) :])
-    raise NotImplementedError
+    return _TABULATED, tabulate(variable, name)

@@ -110,18 +110,25 @@ def pair_runs(design: pd.DataFrame, field: xr.DataArray) -> tuple[pd.DataFrame, 
     return design.iloc[rows], list(design.index.difference(labels, sort=False))
 
 
+def option_by_field(option: Any, keyword: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Spread one value over all fields, or complete a dict by field with None."""
+    if not isinstance(option, Mapping):
+        return dict.fromkeys(fields, option)
+    for name in option.keys() - fields.keys():
+        raise ValueError(
+            f"Expected the keys of `{keyword}` among {listing(fields)}, got {name!r}."
+            + suggestion(name, fields)
+        )
+    return {name: option.get(name) for name in fields}
+
+
 def transforms_by_field(transform: Any, fields: Mapping[str, Any]) -> dict[str, str]:
     """Return the name of each field's transform."""
-    given = transform if isinstance(transform, Mapping) else dict.fromkeys(fields, transform)
-    for name, choice in given.items():
-        if name not in fields:
-            raise ValueError(
-                f"Expected the keys of `transform` among {listing(fields)}, got {name!r}."
-                + suggestion(name, fields)
-            )
+    given = option_by_field(transform, "transform", fields)
+    for choice in given.values():
         if choice not in (None, *TRANSFORMS):
             raise ValueError(f"Expected 'log', 'sqrt' or None as a transform, got {choice!r}.")
-    return {name: given.get(name) or "identity" for name in fields}
+    return {name: choice or "identity" for name, choice in given.items()}
 
 
 def check_varies(values: Floats, names: tuple[str, ...]) -> None:

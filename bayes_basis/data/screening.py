@@ -12,9 +12,11 @@ INCOMPLETE = 0.1
 
 
 def screen(
-    fields: Mapping[str, Any], *, keep_outliers: bool
+    fields: Mapping[str, Any], limits: Mapping[str, float | None]
 ) -> tuple[dict[int, str], dict[str, Ints], int]:
     """Screen arrays with a run on each row, reading one row at a time.
+
+    `limits` gives the magnitude at which each field has blown up, or None to use `blown_up`.
 
     Returns
     -------
@@ -32,10 +34,10 @@ def screen(
             reasons.setdefault(i, f"{name!r} {reason}")
     for name, runs in fields.items():
         peaks = np.array([np.nan if i in reasons else _peak(run) for i, run in enumerate(runs)])
-        if not keep_outliers:
-            for i in np.flatnonzero(blown_up(peaks)):
-                usual = np.nanmedian(peaks)
-                reasons[int(i)] = f"{name!r} blew up to {peaks[i]:.2g}, where {usual:.2g} is usual"
+        limit = limits[name]
+        for i in np.flatnonzero(blown_up(peaks) if limit is None else peaks >= limit).tolist():
+            usual = np.nanmedian(peaks)
+            reasons[i] = f"{name!r} blew up to {peaks[i]:.2g}, where {usual:.2g} is usual"
 
     indices, n_patchy = {}, 0
     for name, runs in fields.items():
@@ -54,12 +56,20 @@ def blown_up(peaks: Floats) -> Bools:
     orders by nature have a wide IQR or no such gap, and so keep their largest runs.
     """
     positive = np.sort(peaks[(peaks > 0) & np.isfinite(peaks)])
-    if positive.size < max(4, np.count_nonzero(peaks == 0)):
+    if positive.size < max(4, int((peaks == 0).sum())):
         return np.isinf(peaks)
     decades = np.log10(positive)
     low, high = np.quantile(decades, [0.25, 0.75], method="lower")
     beyond = (decades[1:] > high + 3 * (high - low) + 2) & (np.diff(decades) > 1)
     return peaks >= (positive[1:][beyond].min() if beyond.any() else np.inf)
+
+
+def dominant(rows: Floats) -> Bools:
+    """Flag the rows that lie 50 times farther from a typical row than three quarters of them do."""
+    typical = rows[np.argsort([row.sum() for row in rows])[len(rows) // 2]]
+    distances = np.array([np.linalg.norm(row - typical) for row in rows])
+    usual = np.quantile(distances, 0.75, method="lower")
+    return (distances > 50 * usual) & (len(rows) >= 8)
 
 
 def _peak(run: Any) -> float:

@@ -151,7 +151,8 @@ class ParameterSpace:
         """Return the bounds that map all uniform priors in one pass, and the other priors."""
         priors = list(self.priors.values())
         bounds = np.array([p.arguments if p.family == "Uniform" else (0.0, 1.0) for p in priors])
-        return *bounds.T, [(j, p) for j, p in enumerate(priors) if p.family != "Uniform"]
+        others = [(j, prior) for j, prior in enumerate(priors) if prior.family != "Uniform"]
+        return bounds[:, 0], bounds[:, 1], others
 
 
 def as_names(names: str | Sequence[str]) -> tuple[str, ...]:

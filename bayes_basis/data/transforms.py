@@ -37,8 +37,9 @@ def to_emulated(values: Floats, transform: str, what: str) -> Floats:
     if transform != "identity":
         outside = values <= 0 if transform == "log" else values < 0
         if outside.any():
+            domain = "positive" if transform == "log" else "non-negative"
             raise ValueError(
-                f"The {transform} transform needs {'positive' if transform == 'log' else 'no negative'} "
+                f"The {transform} transform needs {domain} "
                 f"values, but {what} has {outside.sum()} as low as {values[outside].min():g}. "
                 "Set a floor with .clip(min=...), mask them with NaN, or use another transform."
             )
