@@ -9,3 +9,10 @@ from .data import WeightedSums as WeightedSums
 from .data import open_ensemble as open_ensemble
 from .data import run_simulator as run_simulator
 from .data import write_design as write_design
+from .emulator import Emulator as Emulator
+from .emulator import fit_emulator as fit_emulator
+from .matching import NROY as NROY
+from .matching import EmptyNROYError as EmptyNROYError
+from .matching import TerminalCaseError as TerminalCaseError
+from .matching import history_match as history_match
+from .matching import rehearse as rehearse

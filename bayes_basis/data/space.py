@@ -133,6 +133,12 @@ class ParameterSpace:
             u[..., j] = prior.cdf(values[..., j])
         return u
 
+    def supports(self, values: Floats) -> Bools:
+        """Return whether each row of `values` lies in the support of the priors."""
+        lower, upper = np.transpose([prior.support for prior in self.priors.values()])
+        outside = (values[:, : lower.size] < lower) | (values[:, : lower.size] > upper)
+        return ~outside.any(axis=1) if outside.any() else np.ones(len(values), bool)
+
     def require_same(self, other: "ParameterSpace") -> None:
         """Raise unless `other` has the same parameters, priors and controls, in any order."""
         if (set(self.names), set(self.controls)) != (set(other.names), set(other.controls)):

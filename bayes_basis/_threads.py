@@ -1,0 +1,40 @@
+"""Threads for compiled code that releases the GIL."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from threading import current_thread, main_thread
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    """As many threads as BLAS may use, so one setting limits both.
+
+    Off the main thread something else (chains, Dask) already runs in parallel, so it is one.
+    """
+    if current_thread() is not main_thread():
+        return 1
+    return min((pool["num_threads"] for pool in _blas().info()), default=os.cpu_count() or 1)
+
+
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """Keep BLAS to one thread, which is faster on small matrices and inside our own threads."""
+    return _blas().limit(limits=1) if thread_count() > 1 else nullcontext()
+
+
+def map_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Apply `function` to each item, sharing the cores between items instead of inside BLAS."""
+    workers = min(thread_count(), len(items))
+    if workers < 2:
+        return [function(item) for item in items]
+    with single_threaded_blas(), ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(function, items))

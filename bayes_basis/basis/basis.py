@@ -1,0 +1,141 @@
+"""The basis as users see it: labelled vectors, projection and reconstruction error."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from bayes_basis._types import Floats
+from bayes_basis.basis.geometry import Span
+from bayes_basis.basis.selection import Components
+from bayes_basis.basis.subspace import Subspace
+from bayes_basis.data import Ensemble, Observations
+from bayes_basis.data.layout import Labelled
+
+type Metric = Literal["weighted", "l2"]
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Fields as f = μ + Γc + ε, for q vectors Γ and a remainder ε of constant variance.
+
+    Attributes
+    ----------
+    rotated : bool
+        Whether the basis was turned towards the observations.
+    """
+
+    ensemble: Ensemble
+    span: Span
+    subspace: Subspace
+    rotated: bool
+
+    @property
+    def n_vectors(self) -> int:
+        """q."""
+        return self.subspace.n_vectors
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """Γ, one vector a row, on the emulated scale."""
+        return self.span.combine(self.subspace.weights)
+
+    @cached_property
+    def residual_variance(self) -> Floats:
+        """The diagonal of Var[ε]."""
+        roots = (self.subspace.residual_root(self.span.columns(p)) for p in self.span.parts())
+        return np.concatenate([np.sum(root**2, axis=0) for root in roots])
+
+    @property
+    def vectors(self) -> Labelled:
+        """Γ, labelled like the outputs with a `vector` dimension."""
+        return self.ensemble.layout.label(self.matrix, ["vector"], {"vector": self._index})
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The coefficients of each run."""
+        return pd.DataFrame(self.subspace.scores, self.ensemble.design.index, self._index)
+
+    def fields(self, coefficients: Floats, rng: np.random.Generator | None = None) -> Floats:
+        """μ + Γc for each row of `coefficients`, plus a draw of ε if `rng` is given."""
+        if rng is None or not self.subspace.residual_scale:
+            return self.span.mean + coefficients @ self.matrix
+        root = self.subspace.residual_root(np.eye(len(self.span)))
+        noise = rng.standard_normal((len(coefficients), len(root)))
+        fields = self.span.combine(coefficients @ self.subspace.weights + noise @ root)
+        fields += self.span.mean
+        return fields
+
+    def project(self, observations: Observations) -> pd.Series:
+        """The coefficients that come closest to the observations in the W norm (equation 3)."""
+        alignment = observations.align(self.ensemble)
+        geometry = self.span.measure(alignment, alignment.factor())
+        return pd.Series(self.subspace.coefficients(geometry.rows, geometry.observed), self._index)
+
+    def reconstruct(self, observations: Observations) -> Labelled:
+        """The field of `project`, in the user's units, unobserved cells included."""
+        layout = self.ensemble.layout
+        return layout.label(layout.to_user(self.fields(self.project(observations).to_numpy())))
+
+    def reconstruction_error(self, observations: Observations) -> float:
+        """R_W(Γ, z) of equation (7): the squared W norm of what `project` misses."""
+        return float(self.truncation(observations)["reconstruction_error"].loc[self.n_vectors])
+
+    def truncation(self, observations: Observations) -> pd.DataFrame:
+        """Reconstruction error and share of variance explained, both in the W norm, against q.
+
+        The vectors of this basis come first, in order of variance, then the principal components
+        of what they leave.
+        """
+        alignment = observations.align(self.ensemble)
+        geometry = self.span.measure(alignment, alignment.factor())
+        runs, vectors = geometry.rows[self.subspace.runs], self.subspace.weights @ geometry.rows
+        order = np.argsort(-self.subspace.scores.var(axis=0) * np.sum(vectors**2, axis=1))
+        rest = Components.of(runs - runs @ np.linalg.pinv(vectors) @ vectors).axes
+        frame = np.linalg.qr(np.vstack([vectors[order], rest]).T).Q
+        target = geometry.observed @ frame
+        floor = geometry.outside + np.sum((geometry.observed - frame @ target) ** 2)
+        table = pd.DataFrame(
+            {
+                "reconstruction_error": floor + np.append(np.cumsum(target[:0:-1] ** 2)[::-1], 0),
+                "variance_explained": np.cumsum(np.sum((runs @ frame) ** 2, 0)) / np.sum(runs**2),
+            },
+            index=range(1, len(target) + 1),
+        )
+        index = pd.RangeIndex(1, max(len(target), self.n_vectors) + 1, name="n_vectors")
+        return table.reindex(index, method="ffill")
+
+    def coefficient_implausibility(
+        self, ensemble: Ensemble, observations: Observations, *, projection: Metric = "weighted"
+    ) -> pd.Series:
+        """Equation (13) for the runs of `ensemble`, which have no emulator variance.
+
+        Only the weighted projection keeps Theorem 1; "l2" is there to show the difference.
+        """
+        check_metric("projection", projection)
+        alignment = observations.align(self.ensemble)
+        factor, vectors = alignment.factor(), alignment.observe(self.matrix)
+        fields = alignment.observe(self.ensemble.layout.flatten(ensemble.outputs))
+        # The projection is an invertible map of `dual`, and (13) does not change under such maps.
+        if projection == "weighted":
+            dual, weighted = factor.solve(vectors), vectors
+        else:
+            blocks = [
+                w.multiply(vectors[:, alignment.fields[name]], *[alignment.cells(name)] * 2)
+                for name, w in alignment.covariances().items()
+            ]
+            dual, weighted = vectors, np.hstack(blocks)
+        differences, covariance = (fields - alignment.values) @ dual.T, weighted @ dual.T
+        distances = np.sum(differences @ np.linalg.pinv(covariance) * differences, axis=1)
+        return pd.Series(distances, ensemble.design.index, name="implausibility")
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.RangeIndex(1, self.n_vectors + 1, name="vector")
+
+
+def check_metric(argument: str, value: object) -> None:
+    if value not in ("weighted", "l2"):
+        raise ValueError(f'`{argument}` must be "weighted" or "l2", but got {value!r}.')

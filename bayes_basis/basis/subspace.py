@@ -1,0 +1,92 @@
+"""A basis written as weights on the runs, which makes it free of ℓ, W and any mask."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayes_basis._types import Floats, Ints
+from bayes_basis.basis.geometry import Geometry
+from bayes_basis.basis.theorem import Misfit, build_misfit, triangularise
+
+
+class Projector(NamedTuple):
+    """A subspace seen through one W: Theorem 1, ready for any observed field."""
+
+    centre: Floats
+    whitening: Floats  # turns a geometry's coordinates into ones where W + Var[ε] is the identity
+    frame: Floats
+    loadings: Floats
+    log_det: float  # what Var[ε] adds to log|W|, within the span
+
+    def misfit(self, geometry: Geometry, outside_variance: float = 0.0) -> Misfit:
+        """The misfit of z, where a new run adds `outside_variance` × W outside the span."""
+        normaliser = geometry.log_det + self.log_det + geometry.size * math.log(2 * math.pi)
+        normaliser += geometry.spare * math.log1p(outside_variance)
+        anomaly = (geometry.observed - self.centre) @ self.whitening
+        misfit = build_misfit(self.frame, self.loadings, anomaly, normaliser)
+        error = misfit.reconstruction_error + geometry.outside / (1 + outside_variance)
+        return misfit._replace(reconstruction_error=error)
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace:
+    """Basis vectors as weights on the fields of a `Span`, and the runs' coefficients on them.
+
+    Methods take `rows`, the span's fields under any linear map: some cells, or a geometry.
+
+    Attributes
+    ----------
+    runs : (m,)
+        Positions of the runs that the basis was fitted to.
+    weights : (q, fields)
+    scores : (m, q)
+    residual_scale : float
+        Var[ε] over the covariance of what truncation leaves of the runs. It exceeds 1 because
+        a basis fits its own runs better than a new one; 0 drops Var[ε], as the paper does.
+    """
+
+    runs: Ints
+    weights: Floats
+    scores: Floats
+    residual_scale: float = 1.0
+
+    @classmethod
+    def project(cls, runs: Ints, weights: Floats, rows: Floats) -> Self:
+        """The subspace whose scores are least-squares coefficients in the metric of `rows`."""
+        subspace = cls(runs, weights, np.empty(0))
+        return replace(subspace, scores=subspace.coefficients(rows, rows[runs]))
+
+    @property
+    def n_vectors(self) -> int:
+        return len(self.weights)
+
+    def centre(self, rows: Floats) -> Floats:
+        return np.asarray(rows[self.runs].mean(axis=0))
+
+    def coefficients(self, rows: Floats, fields: Floats) -> Floats:
+        """Equation (3), for `fields` in the same coordinates as `rows`."""
+        return (fields - self.centre(rows)) @ np.linalg.pinv(self.weights @ rows)
+
+    def reconstruct(self, rows: Floats, coefficients: Floats) -> Floats:
+        """μ + Γc."""
+        return self.centre(rows) + coefficients @ (self.weights @ rows)
+
+    def residual_root(self, rows: Floats) -> Floats:
+        """B with Var[ε] = BᵀB."""
+        residuals = rows[self.runs] - self.reconstruct(rows, self.scores)
+        return residuals * math.sqrt(self.residual_scale / (len(self.runs) - 1))
+
+    def turned(self, turn: Floats) -> Self:
+        """The same subspace on new axes, given by the rows of an orthogonal matrix."""
+        return replace(self, weights=turn @ self.weights, scores=self.scores @ turn.T)
+
+    def projector(self, rows: Floats) -> Projector:
+        """Factorise W + Var[ε] and the basis, given whitened `rows`."""
+        _, spread, axes = np.linalg.svd(self.residual_root(rows), full_matrices=True)
+        variances = np.pad(spread**2, (0, len(axes) - len(spread)))
+        whitening = axes.T / np.sqrt(1 + variances)
+        frame, loadings = triangularise(self.weights @ rows @ whitening)
+        log_det = float(np.log1p(variances).sum())
+        return Projector(self.centre(rows), whitening, frame, loadings, log_det)

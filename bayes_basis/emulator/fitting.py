@@ -1,0 +1,238 @@
+"""`fit_emulator`: from an ensemble to a basis and its Gaussian processes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+
+from bayes_basis._types import Floats
+from bayes_basis.basis import Basis, Geometry, Span, Subspace
+from bayes_basis.basis.basis import Metric, check_metric
+from bayes_basis.basis.selection import (
+    Components,
+    Recipe,
+    hides_signal,
+    rotation_steps,
+    run_weights,
+    vectors_for_share,
+)
+from bayes_basis.data import Alignment, Ensemble, Observations
+from bayes_basis.data.layout import Labelled
+from bayes_basis.emulator.coefficients import (
+    Trainer,
+    calibrate_variances,
+    error_axes,
+    field_errors,
+)
+from bayes_basis.emulator.emulator import Emulator
+from bayes_basis.emulator.groups import find_groups
+from bayes_basis.emulator.kernel import check_size, pack
+from bayes_basis.emulator.process import Process
+
+_PAPER_SHARE = 0.95
+# The total variance that a field is given where no error says what it is worth: enough to be
+# emulated well, and beside observed cells too little to crowd them out.
+_UNOBSERVED_VARIANCE, _UNWEIGHTED_VARIANCE = 30.0, 5e4
+
+
+def fit_emulator(
+    ensemble: Ensemble,
+    observations: Observations | None = None,
+    n_vectors: int | None = None,
+    rotate: bool | Literal["auto"] = "auto",
+    *,
+    method: Literal["robust", "paper"] = "robust",
+    variance_explained: float | None = None,
+    variance_floors: Sequence[float] | None = None,
+    basis: Metric | Labelled | Floats = "weighted",
+    projection: Metric = "weighted",
+) -> Emulator:
+    """Choose a basis for the ensemble's fields, and fit a Gaussian process to each coefficient.
+
+    Parameters
+    ----------
+    ensemble
+    observations
+        Their errors weight the basis, so that it keeps what the observations can tell apart. The
+        emulator still works with other observations, errors and masks.
+    n_vectors
+        By default, every leading vector that has signal against the errors and can be predicted.
+    rotate
+        "auto" turns the basis towards the observations if it would otherwise miss a pattern that
+        they need and the ensemble has. True always does, and False never.
+    method
+        "paper" is the recipe of Salter and Williamson (2022), for comparison: 95% of the variance,
+        independent processes taken at their word, and no variance for what is not emulated. It
+        often rules out the true parameters.
+    variance_explained
+        Choose the number of vectors by this share of the ensemble's variance instead.
+    variance_floors
+        The least share of variance that each rotated vector must explain.
+    basis
+        "weighted" or "l2" principal components, or your own vectors, labelled like the outputs
+        with one leading dimension.
+    projection
+        The norm in which runs are projected on the basis.
+    """
+    _check_options(ensemble, observations, n_vectors, rotate, method, variance_explained)
+    check_metric("projection", projection)
+    robust, n = method == "robust", ensemble.n_runs
+    trainer = Trainer(ensemble.inputs, find_groups(ensemble.inputs), robust)
+    span = Span(ensemble.matrix, ensemble.matrix.mean(axis=0), _patterns(ensemble, basis))
+    alignment = observations.experiments()[0][1].align(ensemble) if observations else None
+    geometry = span.measure(alignment, alignment.factor()) if alignment else None
+    weighted = _weighted_metric(ensemble, span, alignment, geometry, robust)
+    kind = basis if isinstance(basis, str) else "own"
+    plain = span.coordinates(np.ones(len(span.mean))) if "l2" in (kind, projection) else weighted
+    recipe = Recipe(
+        components={"weighted": weighted, "l2": plain, "own": None}[kind],
+        metric=weighted if projection == "weighted" else plain,
+        n_runs=n,
+    )
+
+    share = variance_explained or (None if robust else _PAPER_SHARE)
+    q = _requested_vectors(recipe, n_vectors, share)
+    check_size(n, q or 1)
+    processes = [] if q else trainer.worthwhile(recipe)
+    subspace = recipe.subspace(np.arange(n), q or len(processes))
+
+    if rotate and geometry and kind != "own" and projection == "weighted":
+        floors: Sequence[float] = ()
+        if rotate is True or variance_floors is not None or not robust:
+            fixed = n_vectors if share else subspace.n_vectors
+            floors, q = rotation_steps(
+                geometry, fixed, share or 1.0, variance_floors, always=rotate is True
+            )
+        elif hides_signal(geometry, subspace):
+            q = n_vectors or subspace.n_vectors + 1
+            floors = [1.0] * (q - 1) + [0.0]  # keep the components, and add what z needs
+        if floors and q:
+            recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
+            subspace, processes = recipe.subspace(np.arange(n), q), []
+    elif rotate is True:
+        raise ValueError(
+            "rotate=True needs observations, the weighted projection and a basis of principal "
+            'components. Pass those, or use rotate="auto".'
+        )
+    return _train(ensemble, span, recipe, subspace, processes or trainer.fit(subspace), trainer)
+
+
+def _train(
+    ensemble: Ensemble,
+    span: Span,
+    recipe: Recipe,
+    subspace: Subspace,
+    processes: list[Process],
+    trainer: Trainer,
+) -> Emulator:
+    if trainer.robust:
+        misses = field_errors(subspace, processes, recipe.metric)
+        subspace = error_axes(subspace, recipe.metric, misses)
+        processes = trainer.fit(subspace)
+        folds = trainer.cross_validate(recipe, subspace, processes, misses)
+        subspace, processes, folds = calibrate_variances(subspace, processes, folds, recipe.metric)
+        # The most telling coefficient goes first, so that most points are ruled out by it alone.
+        order = np.argsort([-p.outputs.var() / (1 + np.mean(p.errors**2)) for p in processes])
+        subspace = subspace.turned(np.eye(len(order))[order])
+        processes = [processes[k] for k in order]
+    else:
+        subspace = replace(subspace, residual_scale=0.0)
+        folds = [
+            fold._replace(subspace=replace(fold.subspace, residual_scale=0.0))
+            for fold in trainer.cross_validate(recipe, subspace, processes, None)
+        ]
+    return Emulator(
+        basis=Basis(ensemble, span, subspace, rotated=recipe.target is not None),
+        kernel=pack(processes),
+        skill=np.array([process.skill for process in processes]),
+        folds=tuple(folds),
+        robust=trainer.robust,
+    )
+
+
+def _weighted_metric(
+    ensemble: Ensemble,
+    span: Span,
+    alignment: Alignment | None,
+    geometry: Geometry | None,
+    robust: bool,
+) -> Floats:
+    """Whitened coordinates, extended so that unobserved cells are emulated too."""
+    weights = np.zeros(len(span.mean))
+    if alignment is None or (robust and alignment.unobserved.any()):
+        spreads = [span.columns(part)[: ensemble.n_runs].var(axis=0) for part in span.parts()]
+        variances = np.concatenate(spreads)
+        worth = _UNOBSERVED_VARIANCE if alignment else _UNWEIGHTED_VARIANCE
+        for cells in ensemble.layout.fields.values():
+            total = variances[cells].sum()
+            varies = total > 1e-26 * np.sum(span.mean[cells] ** 2)
+            weights[cells] = np.sqrt(worth / total) if varies else 0.0
+        weights *= alignment.unobserved if alignment else 1.0
+    metric = np.hstack([*([geometry.rows] if geometry else []), span.coordinates(weights)])
+    if not metric[: ensemble.n_runs].any():
+        raise ValueError(
+            "Every run gives the same output, so there is nothing to emulate. Check that the "
+            "parameters reached the simulator."
+        )
+    return metric
+
+
+def _patterns(ensemble: Ensemble, basis: Metric | Labelled | Floats) -> Floats:
+    if isinstance(basis, str):
+        check_metric("basis", basis)
+        return np.empty((0, ensemble.layout.size))
+    layout = ensemble.layout
+    patterns = replace(layout, transforms=dict.fromkeys(layout.fields, "identity")).flatten(basis)
+    if not np.isfinite(patterns).all():
+        raise ValueError("The vectors in `basis` need a finite value in every simulated cell.")
+    lengths = np.linalg.norm(patterns, axis=1, keepdims=True)
+    if not lengths.all() or np.linalg.matrix_rank(patterns / lengths) < len(patterns):
+        raise ValueError(
+            f"The {len(patterns)} vectors in `basis` must be linearly independent, but some are "
+            "zero or combinations of the others. Leave those out."
+        )
+    return patterns
+
+
+def _requested_vectors(recipe: Recipe, n_vectors: int | None, share: float | None) -> int | None:
+    """The number of vectors that the options fix, if they do."""
+    if recipe.components is None:
+        return n_vectors or len(recipe.metric) - recipe.n_runs
+    if n_vectors is None and share is not None:
+        return vectors_for_share(Components.of(recipe.components).shares, share)
+    return n_vectors
+
+
+def _check_options(
+    ensemble: object,
+    observations: object,
+    n_vectors: object,
+    rotate: object,
+    method: object,
+    variance_explained: float | None,
+) -> None:
+    if not isinstance(ensemble, Ensemble):
+        raise TypeError(f"Expected a bb.Ensemble first, but got {type(ensemble).__name__}.")
+    if not isinstance(observations, Observations | None):
+        raise TypeError(
+            f"Expected bb.Observations, but got {type(observations).__name__}. Wrap the values "
+            "with their error: bb.Observations(values, error=bb.cov.WhiteNoise(sd=...))."
+        )
+    if n_vectors is not None and not (
+        isinstance(n_vectors, Integral) and 1 <= int(n_vectors) < ensemble.n_runs
+    ):
+        raise ValueError(
+            f"`n_vectors` must be a whole number from 1 to {ensemble.n_runs - 1}, one less than "
+            f"the runs, but got {n_vectors!r}. For a share of variance use `variance_explained`."
+        )
+    if variance_explained is not None and (n_vectors or not 0 < variance_explained <= 1):
+        raise ValueError(
+            "`variance_explained` must be a share in (0, 1], given instead of `n_vectors`, but "
+            f"got {variance_explained!r}."
+        )
+    if rotate not in ("auto", True, False):
+        raise ValueError(f'`rotate` must be "auto", True or False, but got {rotate!r}.')
+    if method not in ("robust", "paper"):
+        raise ValueError(f'`method` must be "robust" or "paper", but got {method!r}.')

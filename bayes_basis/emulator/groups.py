@@ -1,0 +1,49 @@
+"""Groups of runs that cross-validation must leave out together.
+
+A run predicted from its replicate, or from the rest of its block in a one-at-a-time design, says
+little about a new point. Runs are merged until a left-out run is about as far from the others as
+a new point would be (after Milà et al. 2022, nearest-neighbour distance matching).
+"""
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import cdist, pdist, squareform
+
+from bayes_basis._types import Floats, Ints
+
+N_FOLDS = 5
+_CLOSE_ENOUGH = 0.85  # of a new point's distance
+_LARGEST_MEAN_SIZE = 12
+_FEWEST_GROUPS = 2 * N_FOLDS
+
+
+def find_groups(inputs: Floats) -> Ints:
+    """A group number for each run."""
+    n = len(inputs)
+    spread = inputs.std(axis=0)
+    points = inputs / np.where(spread > 0, spread, 1)
+    condensed = pdist(points)
+    tree, distances = linkage(condensed, "average"), squareform(condensed)
+    # New points have the design's margins but none of its structure. The fixed seed keeps the
+    # fit a function of the ensemble alone.
+    new_points = np.random.default_rng(0).permuted(np.sort(points, axis=0), axis=0)
+    wanted = _CLOSE_ENOUGH * np.median(cdist(new_points, points).min(axis=1))
+
+    groups = fcluster(tree, 1e-3, "distance")  # replicates always go together
+    fewest = max(_FEWEST_GROUPS, groups.max() // _LARGEST_MEAN_SIZE)
+    while groups.max() > fewest:
+        apart = np.where(groups[:, None] == groups, np.inf, distances).min(axis=1)
+        if np.median(apart) >= wanted:
+            break
+        groups = fcluster(tree, max(fewest, int(0.9 * groups.max())), "maxclust")
+    if groups.max() < N_FOLDS:
+        raise ValueError(
+            f"An emulator needs at least {N_FOLDS} distinct design points, but the {n} runs have "
+            f"{groups.max()}. About ten for each parameter is usual."
+        )
+    return np.asarray(groups - 1, dtype=np.intp)
+
+
+def assign_folds(groups: Ints) -> Ints:
+    """A fold number for each run. Groups are numbered along the tree, so neighbours part."""
+    return groups % N_FOLDS

@@ -1,0 +1,223 @@
+"""The compiled kernel: moments of all the coefficients, for batches and for the sampler."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from bayes_basis._threads import map_threads, single_threaded_blas, thread_count
+from bayes_basis._types import Floats
+from bayes_basis.basis.theorem import Misfit, absorb
+from bayes_basis.emulator.correlation import anchor, correlate, lift
+from bayes_basis.emulator.lapack import multiply_rows
+from bayes_basis.emulator.process import Process, condition
+
+MAX_ENTRIES = 10**9
+BLOCK = 256  # points at a time: their features stay in cache
+_CHUNK_WORK = 2e9  # multiplications in one task, so that an interrupt is heard within a moment
+_THREAD_WORK = 2e7  # and below this, starting threads costs more than it saves
+_FAST = {"contract", "reassoc"}
+
+
+class Kernel(NamedTuple):
+    """q Gaussian processes on the same n runs of d inputs, packed for prediction.
+
+    Features have length n + 1 + d; `bayes_basis.emulator.process` defines the symbols.
+    """
+
+    scale: Floats  # (q, d): √5 / length scale
+    anchors: Floats  # (q, d + 2, features)
+    weights: Floats  # (q, features): the mean is weights · φ
+    triangle: Floats  # (q, features, features): T
+    variance: Floats  # (q,): σ²
+    nugget: Floats  # (q,): g
+
+    def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """Mean and variance of each coefficient, both (points, q)."""
+        mean, variance = np.empty((2, len(inputs), len(self.variance)))
+        self._share(lambda x, part: _moments(self, x, mean[part], variance[part]), inputs)
+        return mean, variance
+
+    def quadratic(self, misfit: Misfit, inputs: Floats, limit: float = np.inf) -> Floats:
+        """I(x) − R. A point's sum stops once it passes `limit`, and is then a lower bound."""
+        result = np.empty(len(inputs))
+        self._share(lambda x, part: _quadratic(self, misfit, x, limit, result[part]), inputs)
+        return result
+
+    def covariance(self, inputs: Floats) -> Floats:
+        """Covariance between points for each coefficient, (q, points, points)."""
+        inputs = np.ascontiguousarray(inputs, dtype=float)
+        return np.array([joint_covariance(self, k, inputs) for k in range(len(self.variance))])
+
+    def _share(self, task: Callable[[Floats, slice], None], inputs: Floats) -> None:
+        count, work = len(inputs), max(self.triangle.size, 1)
+        step = max(BLOCK, int(_CHUNK_WORK / work))
+        if count * work > _THREAD_WORK:
+            step = min(step, -(-count // thread_count()))
+        parts = [slice(start, start + step) for start in range(0, count, step)]
+
+        def run(part: slice) -> None:
+            task(np.require(inputs[part], float, "CW"), part)
+
+        if len(parts) > 1:
+            map_threads(run, parts)
+        elif parts:
+            with single_threaded_blas():
+                run(parts[0])
+
+
+def check_size(n_runs: int, n_vectors: int) -> None:
+    """Refuse a kernel that would not fit in memory, before any of it is fitted."""
+    if n_vectors * n_runs**2 > MAX_ENTRIES:
+        raise ValueError(
+            f"{n_vectors} vectors on {n_runs:,} runs pass the limit of {MAX_ENTRIES:,} for "
+            f"vectors × runs². Use at most {MAX_ENTRIES // n_runs**2} vectors, or fewer runs."
+        )
+
+
+def pack(processes: Sequence[Process]) -> Kernel:
+    """Gather fitted processes into the arrays that the compiled code reads."""
+    q, (n, d) = len(processes), processes[0].inputs.shape
+    size = n + 1 + d
+    settings = np.exp([process.hyperparameters for process in processes])
+    kernel = Kernel(
+        scale=settings[:, :d].copy(),
+        anchors=np.zeros((q, d + 2, size)),
+        weights=np.empty((q, size)),
+        triangle=np.zeros((q, size, size)),
+        variance=np.array([process.variance for process in processes]),
+        nugget=settings[:, d].copy(),
+    )
+    for k, process in enumerate(processes):
+        fit = condition(process.hyperparameters, process.inputs, process.outputs[None].copy())
+        kernel.anchors[k, :, :n] = anchor(process.inputs, kernel.scale[k])
+        kernel.weights[k] = np.concatenate([fit.alpha[0], fit.beta[0]])
+        kernel.triangle[k, :n, :n] = fit.inverse
+        kernel.triangle[k, n:, :n] = -fit.trend_rows
+        kernel.triangle[k, n:, n:] = fit.trend_inverse
+    return kernel
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST)
+def _predict(
+    kernel: Kernel,
+    k: int,
+    inputs: Floats,
+    features: Floats,
+    slopes: Floats | None,
+    mean: Floats,
+    variance: Floats,
+) -> None:
+    """Moments of coefficient k at a block of points, leaving T φ in `features`."""
+    count, d = inputs.shape
+    size = features.shape[1]
+    n = size - 1 - d
+    lifted = np.empty((count, d + 2))
+    lift(inputs, kernel.scale[k], lifted)
+    np.dot(lifted, kernel.anchors[k], features)
+    correlate(features.reshape(-1), slopes)
+    for p in range(count):
+        features[p, n] = 1.0
+        for j in range(d):
+            features[p, n + 1 + j] = inputs[p, j]
+    np.dot(features, kernel.weights[k], mean)
+    multiply_rows(kernel.triangle[k], features, False)
+    for p in range(count):
+        explained = 0.0
+        for i in range(n):
+            explained += features[p, i] * features[p, i]
+        trend = 0.0
+        for j in range(d + 1):
+            trend += features[p, n + j] * features[p, n + j]
+        variance[p] = kernel.variance[k] * (max(1 - explained + trend, 0.0) + kernel.nugget[k])
+
+
+@njit(cache=True, nogil=True)
+def _moments(kernel: Kernel, inputs: Floats, mean: Floats, variance: Floats) -> None:
+    q, size = kernel.weights.shape
+    features, m, v = np.empty((BLOCK, size)), np.empty(BLOCK), np.empty(BLOCK)
+    for k in range(q):
+        for start in range(0, len(inputs), BLOCK):
+            block = inputs[start : start + BLOCK]
+            count = len(block)
+            _predict(kernel, k, block, features[:count], None, m[:count], v[:count])
+            for p in range(count):
+                mean[start + p, k], variance[start + p, k] = m[p], v[p]
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _quadratic(
+    kernel: Kernel, misfit: Misfit, inputs: Floats, limit: float, result: Floats
+) -> None:
+    (q, size), d = kernel.weights.shape, inputs.shape[1]
+    features, m, v = np.empty((BLOCK, size)), np.empty(BLOCK), np.empty(BLOCK)
+    mean, variance, work = np.empty((BLOCK, q)), np.empty((BLOCK, q)), np.empty((BLOCK, q + 1, q))
+    live, block = np.empty(BLOCK, np.intp), np.empty((BLOCK, d))
+    for start in range(0, len(inputs), BLOCK):
+        count = min(BLOCK, len(inputs) - start)
+        for p in range(count):
+            live[p], result[start + p] = p, 0.0
+            for j in range(d):
+                block[p, j] = inputs[start + p, j]
+        for k in range(q):
+            _predict(kernel, k, block[:count], features[:count], None, m[:count], v[:count])
+            kept = 0
+            for position in range(count):
+                p = live[position]
+                mean[p, k], variance[p, k] = m[position], v[position]
+                result[start + p] += absorb(misfit, k, mean[p], variance[p], work[p])
+                if result[start + p] <= limit:
+                    if kept < position:
+                        live[kept] = p
+                        for j in range(d):
+                            block[kept, j] = block[position, j]
+                    kept += 1
+            count = kept
+            if count == 0:
+                break
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST)
+def moments_and_gradients(kernel: Kernel, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Mean and variance (q,) at one point, and their gradients (q, d)."""
+    (q, size), d = kernel.weights.shape, len(point)
+    n = size - 1 - d
+    mean, variance = np.empty(q), np.empty(q)
+    mean_gradient, variance_gradient = np.empty((q, d)), np.empty((q, d))
+    inputs, features, slopes = point.copy().reshape(1, d), np.empty((1, size)), np.empty(size)
+    for k in range(q):
+        _predict(kernel, k, inputs, features, slopes, mean[k : k + 1], variance[k : k + 1])
+        for i in range(n):
+            features[0, i] = -features[0, i]
+        multiply_rows(kernel.triangle[k], features, True)  # now ½ ∂(variance / σ²)/∂φ
+        for j in range(d):
+            scale = kernel.scale[k, j]
+            here, of_mean, of_variance = 2 * scale * point[j], 0.0, 0.0
+            for i in range(n):
+                slope = slopes[i] * (here + kernel.anchors[k, j, i])
+                of_mean += slope * kernel.weights[k, i]
+                of_variance += slope * features[0, i]
+            mean_gradient[k, j] = scale * of_mean + kernel.weights[k, n + 1 + j]
+            variance_gradient[k, j] = (
+                2 * kernel.variance[k] * (scale * of_variance + features[0, n + 1 + j])
+            )
+    return mean, variance, mean_gradient, variance_gradient
+
+
+@njit(cache=True, nogil=True)
+def joint_covariance(kernel: Kernel, k: int, inputs: Floats) -> Floats:
+    """Covariance of coefficient k between points. Each point has its own nugget."""
+    (count, d), size = inputs.shape, kernel.weights.shape[1]
+    features, mean, variance = np.empty((count, size)), np.empty(count), np.empty(count)
+    _predict(kernel, k, inputs, features, None, mean, variance)
+    lifted = np.empty((count, d + 2))
+    lift(inputs, kernel.scale[k], lifted)
+    covariance = lifted @ anchor(inputs, kernel.scale[k])
+    correlate(covariance.reshape(-1), None)
+    signed = features.copy()
+    signed[:, : size - 1 - d] *= -1
+    covariance = kernel.variance[k] * (covariance + signed @ features.T)
+    for p in range(count):
+        covariance[p, p] = variance[p]
+    return covariance

@@ -1,0 +1,108 @@
+"""What every emulator offers: labelled predictions, draws and exceedance probabilities."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_basis._types import Floats, Seed
+from bayes_basis.data import Ensemble
+from bayes_basis.data.layout import Labelled
+from bayes_basis.data.space import Points
+
+MAX_VALUES = 10**9  # in one returned array, which is 8 GB
+_BATCH = 2**22
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Mean and standard deviation in the user's units, with a `point` dimension."""
+
+    mean: Labelled
+    sd: Labelled
+
+
+class FieldEmulator(ABC):
+    """Labels and units around two array methods, shared by basis and per-cell emulators."""
+
+    @property
+    @abstractmethod
+    def ensemble(self) -> Ensemble:
+        """The runs that the emulator was fitted to."""
+
+    @abstractmethod
+    def field_moments(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """Mean and variance (points, ℓ) on the emulated scale."""
+
+    @abstractmethod
+    def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
+        """One field for each row of `inputs`, on the emulated scale."""
+
+    def predict(self, points: Points) -> Prediction:
+        """The simulator's field at each of `points`, with the emulator's uncertainty."""
+        layout, inputs = self.ensemble.layout, self._inputs(points)
+        check_values(len(inputs), layout.size)
+        mean, sd = layout.moments_to_user(*self.field_moments(inputs))
+        coords = {"point": _labels(points, len(inputs))}
+        return Prediction(
+            layout.label(mean, ["point"], coords), layout.label(sd, ["point"], coords)
+        )
+
+    def sample(self, points: Points, n_draws: int = 1, *, random_seed: Seed = None) -> Labelled:
+        """Fields that the simulator might give, with `draw` and `point` dimensions.
+
+        Draws are independent from point to point.
+        """
+        layout, inputs = self.ensemble.layout, self._inputs(points)
+        check_count("n_draws", n_draws)
+        check_values(len(inputs) * n_draws, layout.size)
+        rows = self.field_draws(np.tile(inputs, (n_draws, 1)), np.random.default_rng(random_seed))
+        rows = layout.to_user(rows).reshape(n_draws, len(inputs), layout.size)
+        return layout.label(rows, ["draw", "point"], {"point": _labels(points, len(inputs))})
+
+    def probability(
+        self,
+        points: Points,
+        event: Callable[[Labelled], xr.DataArray],
+        n_draws: int = 4000,
+        *,
+        random_seed: Seed = None,
+    ) -> xr.DataArray:
+        """The probability of an event at each point, from draws made a batch at a time.
+
+        `event` takes fields as `sample` returns them and gives booleans. For two cells that
+        both exceed 1.5, it is ``lambda field: (field.sel(site=["a", "b"]) > 1.5).all("site")``.
+        """
+        check_count("n_draws", n_draws)
+        rng = np.random.default_rng(random_seed)
+        step = max(1, _BATCH // max(len(self._inputs(points)) * self.ensemble.layout.size, 1))
+        counts = (
+            event(self.sample(points, min(step, n_draws - start), random_seed=rng)).sum("draw")
+            for start in range(0, n_draws, step)
+        )
+        return sum(counts, start=xr.DataArray(0.0)) / n_draws
+
+    def _inputs(self, points: Points) -> Floats:
+        return self.ensemble.space.inputs(self.ensemble.space.values(points))
+
+
+def _labels(points: Points, count: int) -> np.ndarray:
+    flat = isinstance(points, pd.DataFrame) and points.index.nlevels == 1
+    return np.asarray(points.index if flat else range(count))  # type: ignore[union-attr]
+
+
+def check_count(name: str, count: object) -> None:
+    if not isinstance(count, Integral) or int(count) < 1:
+        raise ValueError(f"`{name}` must be a positive whole number, but got {count!r}.")
+
+
+def check_values(n_fields: int, size: int) -> None:
+    if n_fields * size > MAX_VALUES:
+        raise ValueError(
+            f"{n_fields:,} fields of {size:,} cells pass the limit of {MAX_VALUES:,} values in one "
+            f"result. Ask for at most {MAX_VALUES // size:,} fields at a time."
+        )

@@ -1,0 +1,8 @@
+"""History matching: implausibility, bounds, the NROY space and designs inside it."""
+
+from .errors import EmptyNROYError, TerminalCaseError
+from .history import history_match
+from .nroy import NROY
+from .rehearsal import Rehearsal, rehearse
+
+__all__ = ["NROY", "EmptyNROYError", "Rehearsal", "TerminalCaseError", "history_match", "rehearse"]

@@ -1,0 +1,57 @@
+"""Variance factors, for observations that lie where the emulator is worse than it knows.
+
+z is usually an outlier of the ensemble, often along a badly emulated pattern. Each coefficient's
+variance gets a factor s ≥ 1 that maximises the marginal likelihood of z over the prior, less a
+penalty of ½ log s. A factor's ceiling falls with the coefficient's skill, so that a well emulated
+simulator that cannot reach z is still caught.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from scipy.optimize import minimize
+
+from bayes_basis._types import Floats
+from bayes_basis.basis import Misfit
+from bayes_basis.basis.theorem import differentiate
+
+_CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0
+
+
+def ceilings(skill: Floats) -> Floats:
+    """The largest factor for each coefficient."""
+    return _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * (1 - skill).clip(0, 1)
+
+
+def fit_factors(
+    misfit: Misfit, mean: Floats, variance: Floats, log_weights: Floats, largest: Floats
+) -> Floats:
+    """The factors, from coefficient moments at a weighted sample of the prior."""
+
+    def objective(log_factors: Floats) -> tuple[float, Floats]:
+        inflated = misfit._replace(inflation=np.exp(log_factors))
+        quadratic, log_det = inflated.terms(mean, variance)
+        logs = log_weights - 0.5 * (quadratic + log_det)
+        weights = np.exp(logs - logs.max())
+        slope = _mean_slope(inflated, mean, variance, weights / weights.sum())
+        return 0.5 * log_factors.sum() - logs.max() - math.log(weights.sum()), 0.5 - slope
+
+    bounds = [(0.0, top) for top in np.log(largest)]
+    # From below and from above: a poor fit near the runs can hide a good one far from them.
+    fits = [
+        minimize(objective, start, jac=True, bounds=bounds, options={"gtol": 0.02, "maxfun": 30})
+        for start in (np.zeros(len(largest)), np.log(largest))
+    ]
+    return np.exp(min(fits, key=lambda fit: fit.fun).x)
+
+
+@njit(cache=True, nogil=True)
+def _mean_slope(misfit: Misfit, mean: Floats, variance: Floats, weights: Floats) -> Floats:
+    """The weighted mean of ∂ log p(z|x) / ∂ log s."""
+    slope = np.zeros(mean.shape[1])
+    for p in np.flatnonzero(weights > 1e-3 / len(weights)):
+        point = differentiate(misfit, mean[p], variance[p])
+        for k in range(len(slope)):
+            slope[k] += weights[p] * variance[p, k] * (point.pull[k] ** 2 - point.information[k])
+    return 0.5 * slope * misfit.inflation

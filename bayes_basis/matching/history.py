@@ -1,0 +1,189 @@
+"""`history_match`: rule out the parameter values that cannot give the observations."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from bayes_basis._progress import progress
+from bayes_basis._types import Floats, Seed
+from bayes_basis.basis import Geometry
+from bayes_basis.data import Alignment, Observations, Prior
+from bayes_basis.data.space import read_columns
+from bayes_basis.emulator import Emulator
+from bayes_basis.matching.diagnosis import find_cause, find_multipliers
+from bayes_basis.matching.errors import EmptyNROYError, TerminalCaseError
+from bayes_basis.matching.match import Bound, Match, check_bound, overreach
+from bayes_basis.matching.nroy import NROY, prior_population
+from bayes_basis.matching.search import descend
+from bayes_basis.matching.wave import RISK, BasisWave
+from bayes_basis.matching.yardstick import Yardstick
+
+POPULATION = 512
+_MAX_SETTINGS = 27
+
+
+def history_match(
+    emulator: Emulator,
+    observations: Observations,
+    within: NROY | None = None,
+    bound: Bound = "calibrated",
+    *,
+    random_seed: Seed = 0,
+) -> NROY:
+    """The parameter values that are not ruled out yet (NROY).
+
+    Parameters
+    ----------
+    emulator
+    observations
+        If their errors have priors, a point is kept if some credible setting of them keeps it.
+    within
+        The previous wave's space. It may have used other fields and errors.
+    bound
+        "calibrated" is set by cross-validation, to rule out the true parameters 0.5% of the time.
+        "field" is χ²_ℓ (equation 15 of Salter and Williamson 2022), "pragmatic" is their (18),
+        "coefficient" is χ²_q on the part of I(x) that varies, and a number bounds I(x) itself.
+    random_seed
+        For the searches. The default is fixed, so that the same inputs give the same space.
+
+    Raises
+    ------
+    TerminalCaseError
+        If no coefficients on the basis reproduce the observations.
+    EmptyNROYError
+        If some do, but no parameter values lead to them.
+    """
+    check_wave(emulator, Emulator, observations, within)
+    check_bound(bound)
+    rng, space = np.random.default_rng(random_seed), emulator.ensemble.space
+    experiments = observations.experiments()
+    risk = RISK / len(experiments)
+    views = [_reachable(emulator, each, bound, risk) for _, each in experiments]
+
+    start, allowed = prior_population(space, within, POPULATION, rng)
+    matches, found = [], []
+    for (setting, _), credible in zip(experiments, views, strict=True):
+        controls, row = read_columns(setting, space.controls).ravel(), []
+        for view in progress(credible, "Matching"):
+            match = Match(emulator, controls, view.yardstick.misfit(view.geometry))
+            search = match.search(start, allowed, rng)
+            match = match.inflated(search)
+            row.append(match.bounded(bound, risk, view.yardstick, view.geometry, start))
+            found.append(search.unit[-1])
+        matches.append(tuple(row))
+
+    wave = BasisWave(emulator, observations, bound, tuple(matches))
+    nroy = NROY((*(within.waves if within else ()), wave), int(rng.integers(2**31)))
+    if nroy.score_unit(np.vstack(found), 1.0).min() > 1:
+        descent = descend(nroy.score_unit, start, rng, moves=1)
+        if not descent.volume:
+            best = descent.unit[[descent.scores.argmin()]]
+            raise _empty(wave, [credible[0] for credible in views], risk, best)
+    return nroy
+
+
+def wave_for_likelihood(
+    emulator: Emulator, observations: Observations, within: NROY | None
+) -> BasisWave:
+    """The wave whose variance factors a likelihood shares, having passed the calibrated checks."""
+    for number, wave in enumerate(within.waves if within else ()):
+        if within and wave.emulator is emulator and wave.observations is observations:
+            if isinstance(wave, BasisWave) and wave.bound == "calibrated":
+                return wave
+            within = within.up_to(number) if number else None
+            break
+    wave = history_match(emulator, observations, within).waves[-1]
+    assert isinstance(wave, BasisWave)
+    return wave
+
+
+def check_wave(emulator: object, kind: type, observations: object, within: object) -> None:
+    """Refuse arguments of the wrong type, and waves on different parameter spaces."""
+    expected = [
+        ("emulator", emulator, kind, "fit_emulator"),
+        ("observations", observations, Observations, "Observations"),
+        ("within", within, NROY | None, "history_match"),
+    ]
+    for name, value, wanted, source in expected:
+        if not isinstance(value, wanted):  # type: ignore[arg-type]
+            raise TypeError(
+                f"Expected the result of bb.{source} as `{name}`, but got {type(value).__name__}."
+            )
+    if isinstance(within, NROY):
+        within.space.require_same(emulator.ensemble.space)  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """The ensemble and one experiment's observations, under one setting of the errors."""
+
+    alignment: Alignment
+    geometry: Geometry
+    yardstick: Yardstick
+
+
+def _reachable(
+    emulator: Emulator, observations: Observations, bound: Bound, risk: float
+) -> list[_View]:
+    """A view for each credible setting of the errors that is not the terminal case."""
+    views = []
+    for errors in progress(credible_errors(observations), "Whitening"):
+        alignment = observations.fix(errors).align(emulator.ensemble)
+        geometry = emulator.basis.span.measure(alignment, alignment.factor())
+        views.append(_View(alignment, geometry, Yardstick.measure(emulator, geometry)))
+    excesses = [overreach(bound, risk, view.yardstick, view.geometry) for view in views]
+    if min(excesses) < 1:
+        return [view for view, excess in zip(views, excesses, strict=True) if excess < 1]
+
+    view = views[int(np.argmin(excesses))]
+    error = view.yardstick.misfit(view.geometry).reconstruction_error
+    allowed = view.yardstick.reach if bound == "calibrated" else error / min(excesses)
+
+    def excess(geometry: Geometry) -> float:
+        return overreach(bound, risk, Yardstick.measure(emulator, geometry), geometry)
+
+    raise TerminalCaseError(
+        find_cause(emulator, view.alignment, view.geometry, allowed),
+        error,
+        error / min(excesses),
+        *find_multipliers(emulator, view.alignment, view.geometry, excess),
+    )
+
+
+def credible_errors(observations: Observations) -> list[dict[str, float]]:
+    """Settings that span the central 99% of the priors on the errors.
+
+    A larger sd only keeps more, so each is at its upper end. Length scales lie on a grid.
+    """
+    unknowns = observations.unknowns()
+    n_scales = sum("lengthscale" in name for name in unknowns)
+    count = int(np.clip(_MAX_SETTINGS ** (1 / max(n_scales, 1)) + 1e-9, 2, 7))
+    grid = np.linspace(RISK, 1 - RISK, count)
+    grid = grid[np.argsort(np.abs(grid - 0.5), kind="stable")]
+    axes = [
+        Prior(prior, repr(name)).quantile(grid if "lengthscale" in name else np.array([1 - RISK]))
+        for name, prior in unknowns.items()
+    ]
+    return [dict(zip(unknowns, map(float, point), strict=True)) for point in product(*axes)]
+
+
+def _empty(wave: BasisWave, views: list[_View], risk: float, unit: Floats) -> EmptyNROYError:
+    """The error for the experiment that the best point, `unit`, misses most."""
+    best = wave.emulator.ensemble.space.from_unit(unit)
+    matches = [row[0] for row in wave.matches]
+    worst = int(np.argmax([match.quadratic(best)[0] / match.limit for match in matches]))
+    match, view = matches[worst], views[worst]
+
+    def excess(geometry: Geometry) -> float:
+        yardstick = Yardstick.measure(wave.emulator, geometry)
+        wider = replace(match, misfit=yardstick.misfit(geometry))
+        wider = wider.bounded(wave.bound, risk, yardstick, geometry, unit)
+        return float(wider.quadratic(best)[0] / max(wider.limit, 1e-3))
+
+    return EmptyNROYError(
+        "ensemble cannot reach",
+        float(wave.implausibility(best)[0]),
+        wave.threshold,
+        *find_multipliers(wave.emulator, view.alignment, view.geometry, excess),
+    )

@@ -1,0 +1,95 @@
+"""A part of the prior's unit cube: its volume, and uniform points inside it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_basis._progress import progress
+from bayes_basis._types import Floats
+from bayes_basis.matching.moves import EDGE, move, resample
+from bayes_basis.matching.search import descend, fill_cube, inside
+
+_FIRST_BATCH, _LAST_BATCH = 2**13, 2**17
+_ENOUGH_HITS, _FEWEST_HITS = 400, 100
+_POPULATIONS, _POPULATION = 4, 2000
+_REJECTION_BUDGET = 2e6  # evaluations, or 200 for each point wanted
+
+
+class Volume(NamedTuple):
+    """A share of the prior's mass, with its Monte Carlo standard error."""
+
+    fraction: float
+    standard_error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The points whose score is at most 1.
+
+    Attributes
+    ----------
+    score
+        Maps (points, limit) to scores. Above `limit` a lower bound will do.
+    seed
+        Fixes the volume estimate.
+    """
+
+    score: Callable[[Floats, float], Floats]
+    n_dimensions: int
+    seed: int
+
+    @property
+    def volume(self) -> Volume:
+        return self._survey[0]
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        """Uniform points: exact by rejection where that is affordable, else by Markov moves."""
+        volume, known = self._survey
+        if not len(known):
+            raise ValueError(
+                "The NROY space is empty, or too small to find, so there are no points to give. "
+                "Increase the discrepancy, or widen the priors."
+            )
+        if n / volume.fraction <= max(_REJECTION_BUDGET, 200 * n):
+            found, count = [], 0
+            while count < n:
+                size = int(np.clip(1.1 * (n - count) / volume.fraction, 256, _LAST_BATCH))
+                unit = rng.random((size, self.n_dimensions)).clip(EDGE)
+                found.append(unit[self.score(unit, 1.0) <= 1])
+                count += len(found[-1])
+            return np.vstack(found)[:n]
+        size = max(n, _POPULATION)
+        unit = rng.permutation(known)[resample(np.ones(len(known)), size, rng)]
+        moves = 10 + np.log(size)  # enough that no two copies of a point are left together
+        unit, _ = move(unit, np.zeros(size), lambda u: self.score(u, 1.0), inside, rng, moves)
+        return rng.permutation(unit)[:n]
+
+    @cached_property
+    def _survey(self) -> tuple[Volume, Floats]:
+        """The volume, and the uniform points that measuring it turned up."""
+        rng, d = np.random.default_rng(self.seed), self.n_dimensions
+        hits, tried, size = np.empty((0, d)), 0, _FIRST_BATCH
+        while len(hits) < _ENOUGH_HITS and size <= _LAST_BATCH:
+            unit = fill_cube(size, d, rng)
+            hits = np.vstack([hits, unit[self.score(unit, 1.0) <= 1]])
+            tried, size = tried + size, 2 * size
+        if len(hits) >= _FEWEST_HITS:
+            share = len(hits) / tried
+            return Volume(share, float(np.sqrt(share * (1 - share) / tried))), hits
+
+        runs = [
+            descend(lambda u: self.score(u, np.inf), fill_cube(_POPULATION, d, rng), rng)
+            for _ in progress(range(_POPULATIONS), "Searching NROY space")
+        ]
+        volumes = np.array([run.volume for run in runs])
+        if not volumes.any():
+            return Volume(len(hits) / tried, np.sqrt(len(hits)) / tried), hits
+        # Independent runs show errors that the formula misses, but four of them can agree by luck.
+        formula = np.mean([run.volume**2 * run.relative_variance for run in runs])
+        error = np.sqrt(max(volumes.var(ddof=1), formula) / len(runs))
+        unit = np.vstack([run.unit for run in runs])
+        chosen = resample(np.repeat(volumes, _POPULATION), len(unit), rng)
+        return Volume(float(volumes.mean()), float(error)), unit[chosen]
