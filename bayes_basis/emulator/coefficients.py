@@ -77,6 +77,23 @@ class Trainer:
             )
         return processes[: max(keep, 1)]
 
+    def finish(
+        self, recipe: Recipe, subspace: Subspace, processes: list[Process]
+    ) -> tuple[Subspace, list[Process], list[Fold]]:
+        """From processes on the recipe's own axes to the final ones, and their cross-validation."""
+        if not self.robust:
+            folds = self.cross_validate(recipe, subspace, processes, None)
+            subspace, folds = _with_residual_scale(subspace, folds, 0.0)
+            return subspace, processes, folds
+        misses = field_errors(subspace, processes, recipe.metric)
+        subspace = error_axes(subspace, recipe.metric, misses)
+        processes = self.fit(subspace)
+        folds = self.cross_validate(recipe, subspace, processes, misses)
+        subspace, processes, folds = calibrate_variances(subspace, processes, folds, recipe.metric)
+        # The most telling coefficient goes first, so that most points are ruled out by it alone.
+        order = np.argsort([-p.outputs.var() / (1 + np.mean(p.errors**2)) for p in processes])
+        return subspace.turned(np.eye(len(order))[order]), [processes[k] for k in order], folds
+
     def cross_validate(
         self, recipe: Recipe, subspace: Subspace, processes: list[Process], misses: Floats | None
     ) -> list[Fold]:
@@ -142,14 +159,16 @@ def calibrate_variances(
 
     in_sample = np.sum(subspace.residual_root(metric) ** 2) * len(subspace.runs)
     scale = float(np.clip(residual / max(in_sample, 1e-300), 1.0, 10.0))
+    subspace, folds = _with_residual_scale(subspace, folds, scale)
     return (
-        replace(subspace, residual_scale=scale),
+        subspace,
         [replace(p, variance=p.variance * f) for p, f in zip(processes, factors, strict=True)],
-        [
-            fold._replace(
-                subspace=replace(fold.subspace, residual_scale=scale),
-                variance=fold.variance * factors[: fold.subspace.n_vectors],
-            )
-            for fold in folds
-        ],
+        [f._replace(variance=f.variance * factors[: f.subspace.n_vectors]) for f in folds],
     )
+
+
+def _with_residual_scale(
+    subspace: Subspace, folds: list[Fold], scale: float
+) -> tuple[Subspace, list[Fold]]:
+    folds = [fold._replace(subspace=replace(fold.subspace, residual_scale=scale)) for fold in folds]
+    return replace(subspace, residual_scale=scale), folds

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_basis._types import Floats
 from bayes_basis.basis import Basis
-from bayes_basis.data import Ensemble
+from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulator.coefficients import Fold
 from bayes_basis.emulator.kernel import Kernel
 from bayes_basis.emulator.prediction import FieldEmulator
@@ -27,6 +27,8 @@ class Emulator(FieldEmulator):
         Predictions of each run by an emulator that never saw it.
     robust
         False under `method="paper"`.
+    observations
+        Those that weighted the basis, if any did.
     """
 
     basis: Basis
@@ -34,6 +36,7 @@ class Emulator(FieldEmulator):
     skill: Floats
     folds: tuple[Fold, ...]
     robust: bool
+    observations: Observations | None
 
     @property
     def ensemble(self) -> Ensemble:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from bayes_basis._types import Floats
-from bayes_basis.basis import Basis, Geometry, Span, Subspace
+from bayes_basis.basis import Basis, Geometry, Span
 from bayes_basis.basis.basis import Metric, check_metric
 from bayes_basis.basis.selection import (
     Components,
@@ -22,14 +22,10 @@ from bayes_basis.data import Alignment, Ensemble, Observations
 from bayes_basis.data.layout import Labelled
 from bayes_basis.emulator.coefficients import (
     Trainer,
-    calibrate_variances,
-    error_axes,
-    field_errors,
 )
 from bayes_basis.emulator.emulator import Emulator
 from bayes_basis.emulator.groups import find_groups
 from bayes_basis.emulator.kernel import check_size, pack
-from bayes_basis.emulator.process import Process
 
 _PAPER_SHARE = 0.95
 # The total variance that a field is given where no error says what it is worth: enough to be
@@ -116,39 +112,17 @@ def fit_emulator(
             "rotate=True needs observations, the weighted projection and a basis of principal "
             'components. Pass those, or use rotate="auto".'
         )
-    return _train(ensemble, span, recipe, subspace, processes or trainer.fit(subspace), trainer)
 
-
-def _train(
-    ensemble: Ensemble,
-    span: Span,
-    recipe: Recipe,
-    subspace: Subspace,
-    processes: list[Process],
-    trainer: Trainer,
-) -> Emulator:
-    if trainer.robust:
-        misses = field_errors(subspace, processes, recipe.metric)
-        subspace = error_axes(subspace, recipe.metric, misses)
-        processes = trainer.fit(subspace)
-        folds = trainer.cross_validate(recipe, subspace, processes, misses)
-        subspace, processes, folds = calibrate_variances(subspace, processes, folds, recipe.metric)
-        # The most telling coefficient goes first, so that most points are ruled out by it alone.
-        order = np.argsort([-p.outputs.var() / (1 + np.mean(p.errors**2)) for p in processes])
-        subspace = subspace.turned(np.eye(len(order))[order])
-        processes = [processes[k] for k in order]
-    else:
-        subspace = replace(subspace, residual_scale=0.0)
-        folds = [
-            fold._replace(subspace=replace(fold.subspace, residual_scale=0.0))
-            for fold in trainer.cross_validate(recipe, subspace, processes, None)
-        ]
+    subspace, processes, folds = trainer.finish(
+        recipe, subspace, processes or trainer.fit(subspace)
+    )
     return Emulator(
         basis=Basis(ensemble, span, subspace, rotated=recipe.target is not None),
         kernel=pack(processes),
         skill=np.array([process.skill for process in processes]),
         folds=tuple(folds),
-        robust=trainer.robust,
+        robust=robust,
+        observations=observations,
     )
 
 
