@@ -36,7 +36,7 @@ def align_to(
     xarray.DataArray
         Floats, with NaN at the labels that `array` lacks.
     """
-    kept = [keep] if isinstance(keep, str) else list(keep)
+    kept: list[Hashable] = [keep] if isinstance(keep, str) else list(keep)
     array = _with_dims_of(array, template, kept, what).transpose(*kept, *template.dims)
     values = np.asarray(array.values, dtype=float)
     for axis, dim in enumerate(template.dims, start=len(kept)):
@@ -113,7 +113,9 @@ def _match(given: NDArray, wanted: NDArray, dim: Hashable, what: str) -> Ints:
             f"No label of {what} matches: {comparison}. Check the units and conventions of "
             f"{dim!r}, or interpolate onto the simulator's grid."
         )
-    if _is_another_grid(have, want, source):
+    if not (_are_identifiers(given) and _are_identifiers(wanted)) and _is_another_grid(
+        have, want, source
+    ):
         raise ValueError(
             f"Expected {what} on the simulator's grid, but {comparison}. Convert the "
             "coordinate, or interpolate onto the simulator's grid."
@@ -153,6 +155,11 @@ def _nearest(have: Floats, want: Floats) -> Ints:
     return np.where(found < 0, -1, order[found])
 
 
+def _are_identifiers(labels: NDArray) -> bool:
+    """Whether labels are unevenly spaced integers, such as the numbers of stations."""
+    return labels.dtype.kind in "iu" and len(np.unique(np.diff(np.sort(labels)))) > 1
+
+
 def _is_another_grid(have: pd.Index, want: pd.Index, source: Ints) -> bool:
     """Whether both sides have unmatched labels within the range that they share."""
     if have.dtype != want.dtype or have.dtype.kind not in "fMm":
@@ -173,12 +180,11 @@ def _wraps_around(have: pd.Index, want: pd.Index, source: Ints, dim: Hashable) -
 def _check_auxiliary_coordinates(array: xr.DataArray, template: xr.DataArray, what: str) -> None:
     """Cells that were matched by position must not be known to lie in different places."""
     for name, wanted in template.coords.items():
-        given = array.coords.get(name)
-        if given is None or not wanted.dims or set(given.dims) != set(wanted.dims):
+        if name not in array.coords or not wanted.dims or {*array[name].dims} != {*wanted.dims}:
             continue
         if any(dim in array.coords and dim in template.coords for dim in wanted.dims):
             continue
-        have, want = given.transpose(*wanted.dims).values, wanted.values
+        have, want = array[name].transpose(*wanted.dims).values, wanted.values
         if have.dtype.kind in "iuf" and want.dtype.kind in "iuf":
             differs = (np.abs(have - want.astype(float)) > 1e-4 * np.nanmax(np.abs(want))).any()
         else:

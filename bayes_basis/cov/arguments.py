@@ -76,7 +76,7 @@ def checked_lengthscale(lengthscale: Any) -> dict[str, Any]:
 def as_floats(values: Any) -> Floats:
     """A copy of `values` as floats, with NaN where they are masked."""
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     return np.array(values, dtype=float)
 
 

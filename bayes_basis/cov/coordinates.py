@@ -31,9 +31,9 @@ def in_days(duration: Any) -> float:
 
 def scaled_points(
     cells: Cells, lengthscale: Mapping[str, Any]
-) -> tuple[Floats, tuple[frozenset[int], ...]]:
-    """Coordinates over length scales, (cells, columns), and the axes each column varies along."""
-    columns, axes = [], []
+) -> tuple[Floats, tuple[frozenset[int], ...], Floats]:
+    """Coordinates over length scales as (cells, columns), with each column's axes and length."""
+    columns, axes, lengths = [], [], []
     for name, length in lengthscale.items():
         if name == GREAT_CIRCLE:
             coordinates = _on_sphere(cells.template)
@@ -43,12 +43,13 @@ def scaled_points(
         for coordinate in coordinates:
             columns.append(cells.pick(coordinate.values / unit, coordinate.dims))
             axes.append(cells.axes(coordinate.dims))
+            lengths.append(unit)
             if not np.isfinite(columns[-1]).all():
                 raise ValueError(
                     f"Expected a finite {name!r} at every cell in use, got missing values. "
                     "Fill in the coordinate or mask those cells."
                 )
-    return np.stack(columns, axis=1), tuple(axes)
+    return np.stack(columns, axis=1), tuple(axes), np.array(lengths)
 
 
 def _along(template: xr.DataArray, name: str, length: Any) -> xr.Variable:

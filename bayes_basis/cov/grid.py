@@ -1,7 +1,8 @@
 """Finding the grid on which terms are Kronecker products."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Self
 
@@ -70,8 +71,14 @@ class Grid:
     def size(self) -> int:
         return prod(self.shape)
 
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return np.array_equal(self.slot, np.arange(self.size))
+
     def spread(self, rows: Floats) -> Floats:
         """Rows over the cells as (rows, *shape), with zeros where there is no cell."""
+        if self._is_in_order:
+            return rows.reshape(len(rows), *self.shape)
         fields = np.zeros((len(rows), self.size))
         for field, row in zip(fields, rows, strict=True):
             field[self.slot] = row
@@ -79,7 +86,8 @@ class Grid:
 
     def gather(self, fields: Floats) -> Floats:
         """The inverse of `spread`."""
-        return fields.reshape(len(fields), -1).take(self.slot, axis=1)
+        rows = fields.reshape(len(fields), -1)
+        return rows if self._is_in_order else rows.take(self.slot, axis=1)
 
 
 def contract(fields: Floats, matrices: Iterable[Floats | None]) -> Floats:
@@ -102,7 +110,7 @@ def _split(term: Term) -> list[Part]:
     for part in term.parts:
         if isinstance(part, Stationary) and part.smoothness == np.inf:
             parts += [
-                replace(part, points=part.points[:, column, None], column_axes=(axes,))
+                Stationary(np.inf, part.points[:, [column]], (axes,), part.lengths[[column]])
                 for column, axes in enumerate(part.column_axes)
             ]
         else:

@@ -115,7 +115,7 @@ class KernelConvolution(Covariance):
     def _terms(self, cells: Cells) -> list[Term]:
         # Knots are placed on the whole field, so that they do not move with the mask.
         whole = Cells(cells.template, np.arange(cells.template.size))
-        points, axes = scaled_points(whole, self.lengthscale)
+        points, axes, _ = scaled_points(whole, self.lengthscale)
         bumps = tuple(
             Patterns(self._bumps(np.sqrt(2) * column, cells), along)
             for column, along in zip(points.T, axes, strict=True)

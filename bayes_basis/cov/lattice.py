@@ -21,7 +21,7 @@ class Lattice:
 
     @classmethod
     def of(cls, term: Term, padding: int = 1) -> Self | None:
-        """The embedding with a margin of up to `padding` times the field, if cells are evenly spaced."""
+        """The embedding, with a margin of up to `padding` fields, if cells are evenly spaced."""
         part, *others = term.parts
         if others or not isinstance(part, Stationary):
             return None
@@ -33,8 +33,8 @@ class Lattice:
         for column, axes in zip(part.points.T, part.column_axes, strict=True):
             position = term.position(axes)
             position -= position.min()
-            origin, span = column[position.argmin()], max(position.max(), 1)
-            step = (column[position.argmax()] - origin) / span
+            origin, span = column[position.argmin()], max(int(position.max()), 1)
+            step = float(column[position.argmax()] - origin) / span
             if np.abs(origin + step * position - column).max() > 1e-12 * (1 + np.abs(column).max()):
                 return None
             margin = min(padding * span, REACH[part.smoothness] / max(abs(step), 1e-300))

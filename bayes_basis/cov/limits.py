@@ -2,6 +2,13 @@
 
 # The side of the largest square matrix of floats (3.2 GB) that is ever formed.
 MAX_DENSE_CELLS = 20_000
+# A factorisation may store that much, or this many numbers for each cell (6.4 kB).
+MAX_ENTRIES_PER_CELL = 800
+
+
+def max_entries(cells: int) -> int:
+    """The most numbers that a factorisation over so many cells may store."""
+    return max(MAX_DENSE_CELLS**2, MAX_ENTRIES_PER_CELL * cells)
 
 
 def check_dense_size(rows: int, columns: int) -> None:

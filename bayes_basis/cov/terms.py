@@ -22,11 +22,15 @@ REACH = {0.5: 39.2, 1.5: 24.8, 2.5: 20.5, np.inf: 8.85}
 
 @dataclass(frozen=True, eq=False)
 class Stationary:
-    """A Matérn correlation of smoothness ν between points; ν = ∞ is the squared exponential."""
+    """A Matérn correlation of smoothness ν between points; ν = ∞ is the squared exponential.
+
+    Each column of `points` is a coordinate, varying along `column_axes`, over one of `lengths`.
+    """
 
     smoothness: float
     points: Floats
     column_axes: tuple[frozenset[int], ...]
+    lengths: Floats
 
     @property
     def axes(self) -> frozenset[int]:

@@ -20,7 +20,7 @@ from bayes_basis.cov import (
     WhiteNoise,
     block_diagonal,
 )
-from bayes_basis.cov.factors import choice
+from bayes_basis.cov.factors import choice, vecchia
 
 KERNELS = [Matern12, Matern32, Matern52, ExpQuad]
 
@@ -74,6 +74,8 @@ CASES = [
     ("Kronecker", GRID, kernel(ExpQuad, x=2, y=3) + NOISE),
     ("Kronecker", GRID, kernel(Matern32, sd=varying(GRID), x=2) * kernel(Matern12, y=3)),
     ("Kronecker", GRID, kernel(Matern32, x=2) + kernel(Matern12, sd=2, y=3) + NOISE),
+    ("Kronecker", GRID, kernel(ExpQuad, x=12, y=14) + NOISE),
+    ("masked Kronecker", HOLES, kernel(ExpQuad, x=12, y=14) + NOISE),
     ("masked Kronecker", HOLES, kernel(ExpQuad, x=2, y=3) + NOISE),
     ("masked Kronecker", CUBE, kernel(ExpQuad, t=1, x=2, y=3) + NOISE),
     ("masked Kronecker", CUBE, kernel(Matern12, t=4) * kernel(Matern32, x=2, y=3) + NOISE),
@@ -223,3 +225,20 @@ def test_the_approximation_keeps_likelihood_differences(monkeypatch, kind, lengt
     assert np.ptp(approximate - exact) / 2 < 0.1
     assert factor.log_det == pytest.approx(2 * np.log(root.diagonal()).sum(), abs=0.1)
     np.testing.assert_allclose((factor.solve(rows) * rows).sum(1), approximate)
+
+
+def test_the_approximation_is_smooth_in_the_length_scale(monkeypatch):
+    monkeypatch.setattr(choice, "_EXACT_OPERATIONS", 0)
+    monkeypatch.setattr(choice, "_EXACT_PREMIUM", 0)
+    lengths = 7 + 1e-3 * np.arange(4)
+    factors = [(kernel(Matern32, x=length, y=8) + NOISE).factor(MASKED) for length in lengths]
+    assert "approximate" in factors[0].method
+    assert abs(np.diff([factor.log_det for factor in factors], 3)[0]) < 1e-7
+
+
+def test_the_coarse_approximation_says_so(monkeypatch):
+    monkeypatch.setattr(choice, "_EXACT_OPERATIONS", 0)
+    monkeypatch.setattr(choice, "_EXACT_PREMIUM", 0)
+    monkeypatch.setattr(vecchia, "_MAX_FINE_CELLS", 1000)
+    with pytest.warns(UserWarning, match="coarse"):
+        (kernel(Matern32, x=8, y=8) + NOISE).factor(MASKED)

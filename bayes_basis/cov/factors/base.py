@@ -90,7 +90,8 @@ class Rescaled(Factor):
     def __init__(self, inner: Factor, sd: Floats) -> None:
         self.size, self.whitened_size, self.method = inner.size, inner.whitened_size, inner.method
         self.log_det = inner.log_det + 2 * float(np.log(sd).sum())
-        self._inner, self._sd = inner, sd
+        self._inner: Factor = inner._inner if isinstance(inner, Rescaled) else inner
+        self._sd: Floats = sd * inner._sd if isinstance(inner, Rescaled) else sd
 
     def _whiten(self, rows: Floats) -> Floats:
         return self._inner._whiten(rows / self._sd)

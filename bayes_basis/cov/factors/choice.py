@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._types import Floats
 from ..grid import Grid, Side
-from ..limits import MAX_DENSE_CELLS, too_large_error
-from ..terms import Patterns, Term, total_variance
+from ..limits import max_entries, too_large_error
+from ..terms import Patterns, Stationary, Term, total_variance
 from .base import ENTRY_COST, SINGULAR, Diagonal, Factor, Plan, Rescaled, SingularError
 from .blocks import Blocks, SmallBlocks, alike_blocks
 from .cholesky import Cholesky, Envelope
@@ -19,17 +19,18 @@ from .vecchia import vecchia_plan
 
 # Below this many operations (a few milliseconds), looking further costs more than it saves.
 _CHEAP = 2e8
-# An exact method is used if it is within these bounds, or this multiple of the approximate one.
+# An exact method is used if it takes this many operations, or this multiple of the approximation's.
 _EXACT_OPERATIONS = 3e11
-_EXACT_ENTRIES = 1.8e8
-_EXACT_PREMIUM = 4
+_EXACT_PREMIUM = 2
+# Methods that store more numbers than this (1.4 GB) come last.
+_MODEST_ENTRIES = 1.8e8
 _SMALL_BLOCK = 128
 
 
 def factorise(terms: Sequence[Term]) -> Factor:
     """Factorise a sum of terms."""
     plan = _plan(terms)
-    if plan.entries > MAX_DENSE_CELLS**2:
+    if plan.entries > max_entries(terms[0].size):
         raise too_large_error(plan.entries)
     return plan.build()
 
@@ -37,9 +38,9 @@ def factorise(terms: Sequence[Term]) -> Factor:
 def _probed(factor: Factor, noise: Floats) -> Factor:
     """Refuse a triangular factor of a singular matrix, whose pivots need not be small."""
     if noise.min() < 100 * SINGULAR:
-        # This estimates the mean of 1 / eigenvalue.
-        probe = np.random.default_rng(0).standard_normal(factor.size)
-        if not np.mean(factor.whiten(probe) ** 2) * SINGULAR < 1:
+        # One step of inverse iteration gives the order of the least eigenvalue.
+        probe = factor.solve(np.random.default_rng(0).standard_normal(factor.size))
+        if not np.sum(probe**2) / np.sum(factor.whiten(probe) ** 2) > SINGULAR / 10:
             raise SingularError
     return factor
 
@@ -66,30 +67,43 @@ def _best(correlated: list[Term], noise: Floats) -> Plan:
     white = replace(correlated[0], scale=np.sqrt(noise), parts=())
     terms = [*correlated, white]
     if (order := markov_order(correlated)) is not None:
-        return Plan(2e4 * len(noise), len(noise), lambda: _probed(StateSpace(correlated, noise, order), noise))
+        return Plan(
+            2e4 * len(noise),
+            len(noise),
+            lambda: _probed(StateSpace(correlated, noise, order), noise),
+        )
     free = frozenset.intersection(*(term.free_axes for term in correlated))
     if free and (blocks := Side.of(white, free)).size > 1:
         return _in_blocks(terms, Grid.on([blocks, Side.of(white, white.free_axes - free)]))
 
     envelope = Envelope.of(terms)
-    plans = [Plan(envelope.operations, envelope.entries, lambda: _probed(Cholesky(terms, envelope), noise))]
+    plans = [
+        Plan(
+            envelope.operations, envelope.entries, lambda: _probed(Cholesky(terms, envelope), noise)
+        )
+    ]
     plans += _low_rank_plans(correlated, white)
     if envelope.operations < _CHEAP:
         return plans[-1]
     approximate = vecchia_plan(terms)
-    budget = _EXACT_OPERATIONS
-    if approximate:
-        budget = max(budget, _EXACT_PREMIUM * approximate.operations)
-    cheapest = min(*(plan.operations for plan in plans), budget if approximate else 30 * budget)
-    plans += kronecker_plans(correlated, noise, cheapest)
-    if min(plan.operations for plan in plans) > budget / 10:
+    budget = _exact_budget(correlated, approximate)
+    plans += kronecker_plans(correlated, noise, min(budget, *(plan.operations for plan in plans)))
+    if min(plan.operations for plan in plans) > _EXACT_OPERATIONS / 10:
         plans += _rotated_plans(correlated, white)
+    room = max_entries(len(noise))
+    if affordable := [plan for plan in plans if plan.operations <= budget and plan.entries <= room]:
+        return min(affordable, key=lambda plan: (plan.entries > _MODEST_ENTRIES, plan.operations))
+    return approximate or min(plans, key=lambda plan: (plan.entries > room, plan.operations))
 
-    room = max(_EXACT_ENTRIES, approximate.entries) if approximate else MAX_DENSE_CELLS**2
-    best = min(plans, key=lambda plan: (plan.entries > room, plan.operations))
-    return (
-        approximate if approximate and (best.entries > room or best.operations > budget) else best
-    )
+
+def _exact_budget(correlated: list[Term], approximate: Plan | None) -> float:
+    """The most operations worth spending to avoid the approximation."""
+    if approximate is None:
+        return 30 * _EXACT_OPERATIONS
+    budget = max(_EXACT_OPERATIONS, _EXACT_PREMIUM * approximate.operations)
+    # Near cells screen off far ones least under the squared exponential.
+    parts = [part for term in correlated for part in term.parts if isinstance(part, Stationary)]
+    return 5 * budget if all(part.smoothness == np.inf for part in parts) else budget
 
 
 def _in_blocks(terms: list[Term], grid: Grid) -> Plan:
@@ -98,7 +112,9 @@ def _in_blocks(terms: list[Term], grid: Grid) -> Plan:
     width = grid.shape[1]
     if width <= _SMALL_BLOCK and len(kinds) > max(8, grid.shape[0] * width**2 / 5000):
         entries = grid.size * width
-        return Plan(ENTRY_COST * entries, entries, lambda: _probed(SmallBlocks(terms, grid), _noise(terms)))
+        return Plan(
+            ENTRY_COST * entries, entries, lambda: _probed(SmallBlocks(terms, grid), _noise(terms))
+        )
     plans = [_plan([term.take(cells[0]) for term in terms]) for cells in kinds]
     return Plan(
         sum(plan.operations for plan in plans),
@@ -112,7 +128,7 @@ def _low_rank_plans(correlated: list[Term], white: Term) -> Iterator[Plan]:
     term = min(correlated, key=expected_rank)
     rank, size, noise = expected_rank(term), term.size, white.variance()
     explicit = all(isinstance(part, Patterns) for part in term.parts)
-    if rank > size / 4 or not (explicit or noise.min() > 1e-6):
+    if rank > size / 4 or not (explicit or noise.min() > 1e-9):
         return
     rest = [other for other in correlated if other is not term] + [white]
     try:

@@ -29,7 +29,7 @@ class Envelope:
         correlated = [term for term in terms if term.parts]
         for key, _ in _ranges(correlated[0]) if size > _TILE else ():
             order = np.argsort(key, kind="stable")
-            first = np.min([_first_in_reach(term, order) for term in correlated], axis=0)
+            first = np.minimum.reduce([_first_in_reach(term, order) for term in correlated])
             candidates.append(cls(order, first))
         return min(candidates, key=lambda envelope: envelope.operations)
 

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from scipy.linalg import cho_solve
 
-from ..._types import Floats, Ints
+from ..._types import Bools, Floats, Ints
 from ..grid import Grid, contract
 from ..terms import Term, row_products
 from .base import NEGLIGIBLE_SHARE, SINGULAR, Factor, Plan, Rescaled, SingularError
@@ -45,6 +45,14 @@ class Eigenbasis:
     def synthesise(self, coefficients: Floats) -> Floats:
         return contract(coefficients, [None if v is None else v.T for v in self.vectors])
 
+    def select(self, columns: Sequence[Ints]) -> "Eigenbasis":
+        """Some of the eigenvectors of each side."""
+        return Eigenbasis(
+            self.grid,
+            [matrix[:, used] for matrix, used in zip(self.matrices(), columns, strict=True)],
+            [values[used] for values, used in zip(self.values, columns, strict=True)],
+        )
+
     def matrices(self) -> list[Floats]:
         return [
             np.eye(len(values)) if vectors is None else vectors
@@ -80,16 +88,21 @@ def kronecker_plans(terms: Sequence[Term], noise: Floats, budget: float) -> Iter
     ratios = [(term.scale / scale) ** 2 for term in terms]
     if not all(map(constant, ratios)):
         return
-    spectrum = sum(ratio[0] * values for ratio, values in zip(ratios, spectra, strict=True))
+    spectrum = reduce(np.add, (r[0] * values for r, values in zip(ratios, spectra, strict=True)))
     missing = grid.size - len(scale)
-    # Cells that are close may be singular on the whole grid, though not under the mask.
+    # Filling in missing cells needs the whole grid to be well conditioned.
     if constant(noise) and spectrum.min() + noise[0] > (1e-9 * spectrum.max() if missing else -1):
         yield _plan(setup, missing, grid.shape, scale, Kronecker, basis, spectrum + noise[0])
-    if noise.min() > 1e-9 * spectrum.max():
-        kept = spectrum > max(NEGLIGIBLE_SHARE * noise.min(), 1e-15 * spectrum.max())
+    if noise.min() > SINGULAR * spectrum.max():
+        kept = _above_rounding(spectrum, noise.min())
         if kept.any():
             arguments = basis, spectrum * kept, noise
             yield _plan(setup, int(kept.sum()), grid.shape, scale, Spectral, *arguments)
+
+
+def _above_rounding(spectrum: Floats, noise: float) -> Bools:
+    """The eigenvalues that count beside the noise, and beside the rounding of the largest."""
+    return spectrum > max(NEGLIGIBLE_SHARE * noise, 1e-15 * spectrum.max())
 
 
 def _plan(
@@ -144,25 +157,45 @@ class Kronecker(Factor):
         self.size, self.whitened_size = len(grid.slot), grid.size
         self.method = "Kronecker" if grid.size == self.size else "masked Kronecker"
         self.log_det = float(np.log(spectrum).sum())
-        self._basis, self._sd = basis, np.sqrt(spectrum)
         if grid.size > self.size:
             absent = 1 - grid.spread(np.ones((1, self.size)))[0]
             self._missing = _by_longest_side(absent, int(np.argmax(grid.shape)))
             gram = selected_gram(basis.matrices(), 1 / spectrum, self._missing)
             self._root = checked_cholesky(gram, floor=0)
             self.log_det += log_det_from(self._root)
+        # Where Λ is flat, at the level of the noise, the eigenvectors are not needed.
+        self._floor = float(spectrum.min())
+        raised = np.nonzero(_above_rounding(spectrum - self._floor, self._floor))
+        used = [np.flatnonzero(np.bincount(positions)) for positions in raised]
+        if 0 < sum(map(len, used)) < sum(grid.shape) / 2 and self._floor > 1e-10 * spectrum.max():
+            self._basis, self._spectrum = basis.select(used), spectrum[np.ix_(*used)]
+        else:
+            self._basis, self._spectrum, self._floor = basis, spectrum, np.inf
 
-    def _whiten(self, rows: Floats) -> Floats:
+    def _power(self, fields: Floats, exponent: float) -> Floats:
+        """Multiply by a negative power of the whole grid's covariance."""
+        flat = self._floor**exponent
+        coefficients = self._basis.analyse(fields) * (self._spectrum**exponent - flat)
+        product = self._basis.synthesise(coefficients)
+        product += flat * fields
+        return product
+
+    def _filled(self, rows: Floats) -> Floats:
         fields = self._basis.grid.spread(rows)
         if self.whitened_size > self.size:
-            missing = (slice(None), *self._missing)
-            pull = self._basis.synthesise(self._basis.analyse(fields) / self._sd**2)[missing]
+            missing: tuple[slice | Ints, ...] = (slice(None), *self._missing)
+            pull = self._power(fields, -1)[missing]
             fields[missing] = -cho_solve((self._root, True), pull.T, check_finite=False).T
-        return (self._basis.analyse(fields) / self._sd).reshape(len(rows), -1)
+        return fields
+
+    def _whiten(self, rows: Floats) -> Floats:
+        if self._floor < np.inf:
+            return self._power(self._filled(rows), -0.5).reshape(len(rows), -1)
+        coefficients = self._basis.analyse(self._filled(rows))
+        return (coefficients / np.sqrt(self._spectrum)).reshape(len(rows), -1)
 
     def _solve(self, rows: Floats) -> Floats:
-        coefficients = self._whiten(rows).reshape(-1, *self._sd.shape) / self._sd
-        return self._basis.grid.gather(self._basis.synthesise(coefficients))
+        return self._basis.grid.gather(self._power(self._filled(rows), -1))
 
 
 class Spectral(Factor):
@@ -178,10 +211,9 @@ class Spectral(Factor):
         kept = _by_longest_side(spectrum, int(np.argmax(spectrum.shape)))
         self._amplitude, self._sd = np.sqrt(spectrum[kept]), np.sqrt(noise)
         used, self._kept = zip(*(np.unique(k, return_inverse=True) for k in kept), strict=True)
-        vectors = [matrix[:, k] for matrix, k in zip(basis.matrices(), used, strict=True)]
-        self._basis, self._shape = replace(basis, vectors=[*vectors]), tuple(map(len, used))
+        self._basis, self._shape = basis.select(used), tuple(map(len, used))
         precision = basis.grid.spread(1 / noise[None])[0]
-        gram = selected_gram([matrix.T for matrix in vectors], precision, self._kept)
+        gram = selected_gram([matrix.T for matrix in self._basis.matrices()], precision, self._kept)
         gram *= self._amplitude
         gram *= self._amplitude[:, None]
         gram[np.diag_indices_from(gram)] += 1
@@ -227,7 +259,7 @@ class Rotated(Factor):
 
 
 def decouple(term: Term) -> tuple[Eigenbasis, Term] | None:
-    """The U and C of `Rotated` for `term` over its scale, if its grid is whole and has short sides."""
+    """The U and C of `Rotated` for `term` without its scale, on a whole grid with short sides."""
     grid = Grid.of([term])
     factors = [side.restrict(term) for side in grid.sides]
     sizes = [factor.size if factor.parts else 0 for factor in factors]

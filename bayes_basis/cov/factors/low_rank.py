@@ -3,7 +3,8 @@
 from math import prod
 
 import numpy as np
-from scipy.linalg import cho_solve, qr, solve_triangular
+from scipy.linalg import qr, solve_triangular
+from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpstrf
 
 from ..._types import Floats
@@ -17,33 +18,30 @@ _CANDIDATES = 256
 class Woodbury(Factor):
     """W = B + PᵀP, for a factorised B and patterns P in rows.
 
-    zᵀW⁻¹z is the least value of |z − Pᵀa|²_B + |a|², so the whitened row is the whitened
-    residual followed by the best weights a. Unlike the usual identity, this subtracts no squares.
+    zᵀW⁻¹z is the least value of |z − Pᵀa|²_B + |a|², a least-squares problem whose residual is
+    the whitened row and ends in −a. Unlike the usual identity, this subtracts no squares.
     """
 
     def __init__(self, base: Factor, patterns: Floats) -> None:
-        self._base, self._patterns, self._whitened = base, patterns, base.whiten(patterns)
-        identity = np.eye(len(patterns))
-        gram = self._whitened @ self._whitened.T
+        design = np.hstack([base.whiten(patterns), np.eye(len(patterns))])
+        gram = design @ design.T
         if gram.trace() < 1e8:
-            self._root = checked_cholesky(gram + identity)
-        else:  # The identity would be lost in the sum.
-            stacked = np.hstack([self._whitened, identity]).T
-            self._root = qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1].T
-        self.size, self.whitened_size = base.size, base.whitened_size + len(patterns)
-        self.log_det = base.log_det + log_det_from(self._root)
+            root = checked_cholesky(gram)
+            self._span = dtrsm(1.0, root, design.T, side=1, lower=1, trans_a=1, overwrite_b=1)
+        else:  # The identity was lost in the Gram matrix.
+            self._span, root = qr(design.T, mode="economic", overwrite_a=True, check_finite=False)
+        self.size, self.whitened_size = base.size, len(self._span)
+        self.log_det = base.log_det + log_det_from(root)
         self.method = f"low rank + {base.method}"
-
-    def _weights(self, whitened: Floats) -> Floats:
-        return cho_solve((self._root, True), self._whitened @ whitened.T, check_finite=False).T
+        self._base, self._patterns = base, patterns
 
     def _whiten(self, rows: Floats) -> Floats:
-        whitened = self._base._whiten(rows)
-        weights = self._weights(whitened)
-        return np.hstack([whitened - weights @ self._whitened, weights])
+        target = np.pad(self._base._whiten(rows), [(0, 0), (0, len(self._patterns))])
+        return target - target @ self._span @ self._span.T
 
     def _solve(self, rows: Floats) -> Floats:
-        return self._base._solve(rows - self._weights(self._base._whiten(rows)) @ self._patterns)
+        weights = -self._whiten(rows)[:, self._base.whitened_size :]
+        return self._base._solve(rows - weights @ self._patterns)
 
 
 def expected_rank(term: Term) -> float:
@@ -81,6 +79,8 @@ def _pivoted_cholesky(term: Term, noise: Floats) -> Floats:
         # Pivots far below the largest variance left would magnify rounding.
         floor = max(tolerance, left.max() / 100)
         root, pivots, rank, _ = dpstrf(term.block(cells, cells) - known.T @ known, floor, lower=1)
+        if not rank:  # What seemed to be left was rounding.
+            break
         cells = cells[pivots[:rank] - 1]
         rows = term.block(cells, slice(None))
         for block in blocks:

@@ -5,6 +5,7 @@ range, and there each group of cells is conditioned on its nearest earlier neigh
 (Vecchia 1988). The result is a valid covariance, and tends to W as the neighbours grow.
 """
 
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -18,8 +19,9 @@ from .base import ENTRY_COST, Factor, Plan
 from .cholesky import checked_cholesky, log_det_from
 from .low_rank import Woodbury
 
-# Cells in a group, neighbours of a group and knots, for fields of up to each size.
-_EFFORT = {100_000: (256, 512, 512), 400_000: (128, 256, 128), np.inf: (64, 96, 32)}
+# Cells in a group, neighbours of a group, and knots. Larger fields have room only for the second.
+_FINE, _COARSE = (256, 512, 512), (128, 384, 128)
+_MAX_FINE_CELLS = 200_000
 
 type Groups = list[tuple[Ints, Ints]]
 
@@ -70,11 +72,19 @@ def vecchia_plan(terms: Sequence[Term]) -> Plan | None:
     ):
         return None
     size = terms[0].size
-    group, neighbours, knots = next(v for limit, v in _EFFORT.items() if size <= limit)
+    group, neighbours, knots = _FINE if size <= _MAX_FINE_CELLS else _COARSE
     width = group + neighbours
     operations = size / group * width**2 * (ENTRY_COST + width + knots) + 6 * size * knots**2
 
     def build() -> Factor:
+        if size > _MAX_FINE_CELLS:
+            warnings.warn(
+                f"This covariance has no exact structure on {size:,} cells, and above "
+                f"{_MAX_FINE_CELLS:,} its approximation is coarse: log-likelihood differences may "
+                "be off by 1 or more. On a whole grid, ExpQuad or a product of kernels over one "
+                "coordinate each is exact, with WhiteNoise of one sd.",
+                stacklevel=2,
+            )
         points = _geometry(correlated)
         groups, centres = _layout(points.tobytes(), size, group, neighbours, knots)
         patterns = _explained_by(correlated, centres)
@@ -100,17 +110,16 @@ def _explained_by(terms: Sequence[Term], knots: Ints) -> Floats:
 def _geometry(terms: Sequence[Term]) -> Floats:
     """Coordinates in which to look for neighbours: those of the term of shortest range.
 
-    Their proportions are rounded to powers of 4, so that neighbours stay the same, and the
-    likelihood smooth, while length scales vary.
+    Ratios of length scales are rounded to powers of 3, so that neighbours stay the same, and
+    the likelihood smooth, while length scales vary.
     """
-    candidates = [
-        np.hstack([part.points for part in term.parts if isinstance(part, Stationary)])
-        for term in terms
-    ]
-    points = max(candidates, key=lambda points: np.ptp(points, axis=0).max())
-    extent = np.ptp(points, axis=0).clip(1e-300)
-    unit = ((points - points.min(axis=0)) / extent * 2**24).round()
-    return unit * 4.0 ** np.round(np.log(extent / extent.max()) / np.log(4))
+    kernels = [[part for part in term.parts if isinstance(part, Stationary)] for term in terms]
+    parts = max(kernels, key=lambda parts: max(np.ptp(part.points) for part in parts))
+    lengths = np.concatenate([part.lengths for part in parts])
+    rounded = 3 ** np.round(np.log(lengths / lengths[0]) / np.log(3))
+    points = np.hstack([part.points for part in parts]) * lengths / rounded
+    points -= points.min(axis=0)
+    return np.round(points / (points.max() or 1) * 2**24)
 
 
 @lru_cache(maxsize=4)
