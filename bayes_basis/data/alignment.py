@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .._types import Bools, Floats, Ints
 from ..cov import Cells, Covariance, Factor, align_to, block_diagonal
-from ._messages import listing, suggestion
+from ._messages import listing, suggestion, warn
 from .errors import Errors, by_field, fix_errors, has_unlabelled_array, median_of, unknowns_of
 from .layout import UNNAMED, Labelled, Layout, positions_in
 from .operators import Operator
@@ -128,7 +128,8 @@ def align(
 ) -> Alignment:
     """Match observed `values` to the `model`'s cells, in an order that the model alone decides."""
     templates, indices, transforms, vectors, blocks = {}, {}, {}, [], []
-    for name, (given, source, mapping) in _observed_fields(values, operator, model).items():
+    fields = _observed_fields(values, operator, model)
+    for name, (given, source, mapping) in fields.items():
         what = f"the observations of {name!r}"
         if mapping is None:
             template, columns = model.templates[source], model.columns(source)
@@ -158,6 +159,8 @@ def align(
             "the runs have values. Check the masks, and the coordinates "
             f"{listing({dim: 0 for t in model.templates.values() for dim in t.dims})}."
         )
+    if isinstance(values, xr.Dataset):
+        _note_unused(values, fields, model)
     known = {*model.templates, *templates, *getattr(values, "data_vars", ())}
     for role, errors in (("error", error), ("discrepancy", discrepancy)):
         for name in errors.keys() - known if isinstance(errors, Mapping) else ():
@@ -200,6 +203,14 @@ def _observed_fields(
     for name in sorted(operator):
         fields[name] = arrays[name], operator[name].source(name, model), operator[name]
     return fields
+
+
+def _note_unused(values: xr.Dataset, fields: Mapping[str, Any], model: Layout) -> None:
+    """Warn of a variable that is ignored, but whose name is close to an unobserved field's."""
+    unobserved = model.templates.keys() - {source for _, source, _ in fields.values()}
+    for name in values.data_vars:
+        if name not in fields and (hint := suggestion(name, unobserved)):
+            warn(f"The observed {name!r} is no field of the ensemble, and is ignored.{hint}")
 
 
 def _is_labelled(given: Any) -> bool:

@@ -1,5 +1,6 @@
 """Running a simulator over a design, so that no finished run is ever lost or redone."""
 
+import inspect
 import io
 import tempfile
 import traceback
@@ -76,6 +77,7 @@ def run_simulator(
         raise TypeError(f"Expected the simulator as a function, got {type(simulator).__name__}.")
     if n_workers is not None and (executor is not None or n_workers < 1):
         raise ValueError(f"Expected either an executor or n_workers of 1 or more, got {n_workers}.")
+    inspect.signature(Ensemble).bind(design, None, priors, **options)  # Not after hours of runs.
     design = labelled_design(design)
     check_run_count(len(design))
     check_unique(design.index.astype(str).str.casefold(), "the design's index")

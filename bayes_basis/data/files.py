@@ -157,11 +157,26 @@ def _open(path: Path, open_kwargs: Mapping[str, Any]) -> xr.Dataset:
         # The netCDF library reads zeros past the end of a truncated classic file. SciPy raises.
         classic = signature in (b"CDF\x01", b"CDF\x02")
         engine = {"engine": "scipy", "mmap": False} if classic else {"engine": "netcdf4"}
-    if signature == b"CDF\x05":  # SciPy cannot read these, so their length is checked instead.
-        with xr.open_dataset(path, decode_cf=False, engine="netcdf4") as raw:
-            if path.stat().st_size < raw.nbytes:
-                raise OSError("the file is shorter than its header says")
+    if signature == b"CDF\x05" and _is_cut_short(path):  # SciPy cannot read these.
+        raise OSError("the file is shorter than its header says")
     return xr.open_dataset(path, **{**engine, "decode_timedelta": False, **open_kwargs})
+
+
+def _is_cut_short(path: Path) -> bool:
+    """Say whether a classic file's values depend on what follows its end."""
+    import netCDF4
+
+    with netCDF4.Dataset(path) as file:
+        arrays = {name: array for name, array in file.variables.items() if array.size}
+        if not 0 < sum(a.size * a.dtype.itemsize for a in arrays.values()) < path.stat().st_size:
+            return True
+        with netCDF4.Dataset("padded", memory=path.read_bytes() + b"\x01" * 2**20) as padded:
+            for each in (file, padded):
+                each.set_auto_maskandscale(False)
+            ends = {name: (-1,) * array.ndim for name, array in arrays.items()}
+            return any(
+                file[k][end].tobytes() != padded[k][end].tobytes() for k, end in ends.items()
+            )
 
 
 def _pick(dataset: xr.Dataset, variables: str | Sequence[str] | None) -> xr.Dataset:

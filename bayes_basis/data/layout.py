@@ -128,7 +128,7 @@ class Layout:
         for name, template in self.templates.items():
             array, what = arrays[name], f"the output {name!r}"
             if not isinstance(array, xr.DataArray):
-                array = xr.DataArray(array, dims=("run", *template.dims))
+                array = xr.DataArray(array, template.coords, ("run", *template.dims))
             extra = ["run"] if "run" in array.dims else list(set(array.dims) - set(template.dims))
             if len(extra) != 1:
                 raise ValueError(

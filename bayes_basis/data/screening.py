@@ -1,6 +1,6 @@
 """Which runs failed or blew up, and which cells the others all have."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def screen(
         for i, reason in _incomplete(gaps[name], len(runs), runs[0].size).items():
             reasons.setdefault(i, f"{name!r} {reason}")
     for name, runs in fields.items():
-        peaks = np.array([np.nan if i in reasons else _peak(run) for i, run in enumerate(runs)])
+        peaks = _peaks(runs, reasons)
         limit = limits[name]
         for i in np.flatnonzero(blown_up(peaks) if limit is None else peaks >= limit).tolist():
             usual = np.nanmedian(peaks)
@@ -72,13 +72,21 @@ def dominant(rows: Floats) -> Bools:
     return (distances > 50 * usual) & (len(rows) >= 8)
 
 
-def _peak(run: Any) -> float:
-    """Return the largest magnitude in a run. Minus infinity, the log of zero, is a gap."""
-    run = np.asarray(run)
-    top, bottom = np.fmax.reduce(run, axis=None), np.fmin.reduce(run, axis=None)
-    if bottom == -np.inf:
-        bottom = np.min(run, where=run > -np.inf, initial=np.inf)
-    return max(abs(float(top)), abs(float(bottom)))
+def _peaks(runs: Any, skip: Container[int]) -> Floats:
+    """Return each run's largest magnitude, or NaN for those to `skip`.
+
+    Minus infinity, the log of zero, is a gap rather than a blow-up. So is infinity, if most runs
+    have it.
+    """
+    peaks, overflowed = np.full(len(runs), np.nan), np.zeros(len(runs), dtype=bool)
+    for i in (i for i in range(len(runs)) if i not in skip):
+        run = np.asarray(runs[i])
+        top, bottom = np.fmax.reduce(run, axis=None), np.fmin.reduce(run, axis=None)
+        overflowed[i] = top == np.inf
+        if np.isinf(top) or np.isinf(bottom):
+            top = bottom = np.abs(run[np.isfinite(run)]).max()
+        peaks[i] = max(abs(float(top)), abs(float(bottom)))
+    return np.where(overflowed, np.inf, peaks) if overflowed.mean() < 0.5 else peaks
 
 
 def _gaps(runs: Any) -> dict[int, Any]:

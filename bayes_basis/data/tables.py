@@ -4,7 +4,7 @@ import csv
 import os
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -56,20 +56,23 @@ def read_design(path: PathLike, names: Sequence[str]) -> pd.DataFrame:
     The header is the first line that holds all of `names`, which also settles the separator.
     """
     try:
-        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+        lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError:
         raise ValueError(f"Expected {path} to be UTF-8 text. Save it as CSV UTF-8.") from None
     start, separator, header = _find_header(lines, names, path)
-    rows = {
-        number: cells
-        for number, line in enumerate(lines[start + 1 :], start=start + 2)
-        if any(cells := _split(line, separator))
-        and not line.lstrip().startswith("#")
-        and _spelt_as(cells, names) != header
-    }
+    try:
+        rows = {
+            start + 1 + number: cells
+            for number, cells in _rows(lines[start + 1 :], separator)
+            if any(cells) and _spelt_as(cells, names) != header
+        }
+    except csv.Error as error:
+        raise ValueError(f"Cannot read {path} as a table: {error}. Check its quotes.") from None
     if not rows:
         raise ValueError(f"Expected a row for each run in {path}, got only the header.")
-    if all(len(cells) == len(header) + 1 and cells[-1] for cells in rows.values()):
+    if separator != "," and all(
+        len(cells) == len(header) + 1 and cells[-1] for cells in rows.values()
+    ):
         header = ["", *header]  # R leaves the column of row names out of the header.
     while not header[-1]:
         header.pop()
@@ -86,10 +89,19 @@ def read_design(path: PathLike, names: Sequence[str]) -> pd.DataFrame:
     return table.assign(**_numbers(table[list(names)], path))
 
 
+def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's line number and cells. A comment has no cells."""
+    lines = [line.expandtabs().strip() for line in lines] if separator == " " else lines
+    lines = ["" if line.lstrip().startswith("#") else line + "\n" for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [cell.strip() for cell in cells]
+    if sum(line.count('"') for line in lines) % 2 and "\n" in "".join(cells):
+        raise csv.Error("a quotation never ends")
+
+
 def _split(line: str, separator: str) -> list[str]:
-    line = line.expandtabs().strip() if separator == " " else line
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+    return next(_rows([line], separator))[1]
 
 
 def _spelt_as(cells: list[str], names: Sequence[str]) -> list[str]:
@@ -115,7 +127,7 @@ def _find_header(
         fits = len(_split(following, separator)) >= len(cells) > 1
         return len(set(names) & set(cells)), fits
 
-    start, separator, header = max(candidates, key=merit, default=(0, ",", []))
+    start, separator, header = max(candidates, key=merit)
     for name in names:
         if name not in header:
             raise ValueError(
