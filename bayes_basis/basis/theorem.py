@@ -36,7 +36,7 @@ class Misfit(NamedTuple):
     ) -> tuple[Floats, Floats]:
         """I(x) − R and log|S|, from moments of shape (points, q) and, if given, a y for each."""
         targets = self.target[None] if targets is None else targets
-        arrays = (np.require(array, float, "CW") for array in (mean, variance, targets))
+        arrays = (np.require(array, float, ["C", "W"]) for array in (mean, variance, targets))
         return _terms(self._replace(target=self.target.copy()), *arrays)
 
     def log_likelihood(self, quadratic: Floats, log_det: Floats) -> Floats:

@@ -58,7 +58,7 @@ class Kernel(NamedTuple):
         parts = [slice(start, start + step) for start in range(0, count, step)]
 
         def run(part: slice) -> None:
-            task(np.require(inputs[part], float, "CW"), part)
+            task(np.require(inputs[part], float, ["C", "W"]), part)
 
         if len(parts) > 1:
             map_threads(run, parts)

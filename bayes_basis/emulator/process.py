@@ -14,7 +14,6 @@ from the triangle T = [[L⁻¹, 0], [−R⁻¹HᵀK⁻¹, R⁻¹]]. For features
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +26,10 @@ from bayes_basis.emulator.lapack import invert_cholesky, multiply_rows, square_t
 
 # Bounds on the logarithms of √5 / length scale (inputs span about one unit), g and λ.
 _SCALE_BOUNDS, _NUGGET_BOUNDS, _TREND_BOUNDS = (-7.0, 5.0), (-21.0, 5.0), (-12.0, 50.0)
-_PRIOR_SHAPE = 0.2
+# Gu's shape; a gentler rate than his, which oversmooths with many inputs; and a power of each
+# inverse length scale, so that chance does not switch a weak input off.
+_PRIOR_SHAPE, _PRIOR_RATE, _PRIOR_ACTIVITY = 0.2, 0.3, 0.3
+_STARTS = ((7.0, 1e-4), (4.0, 0.05))  # (scale, nugget): all signal, and some noise
 _FAILED = 1e30
 _PILOT_RUNS = 250
 
@@ -125,10 +127,11 @@ def objective(hyperparameters: Floats, inputs: Floats, outputs: Floats) -> tuple
 
     spacing = n ** (-1 / d)
     roughness = scale * (spacing / math.sqrt(5))
-    total, rate = roughness.sum() + nugget, spacing * (_PRIOR_SHAPE + d)
+    total, rate = roughness.sum() + nugget, _PRIOR_RATE * spacing * (_PRIOR_SHAPE + d)
     value += (rate * total - _PRIOR_SHAPE * math.log(total)) / count
+    value -= _PRIOR_ACTIVITY * hyperparameters[:d].sum() / count
     pull = (rate - _PRIOR_SHAPE / total) / count
-    gradient[:d] += pull * roughness
+    gradient[:d] += pull * roughness - _PRIOR_ACTIVITY / count
     gradient[d] += pull * nugget
     return value, gradient
 
@@ -153,24 +156,27 @@ def fit_hyperparameters(
     if start is None and n > 2 * _PILOT_RUNS:
         pilot = np.linspace(0, n - 1, max(_PILOT_RUNS, n // 3)).astype(int)
         start = fit_hyperparameters(inputs[pilot], outputs[:, pilot])
-    if start is None:
-        guesses = [
-            np.array([*[math.log(scale / math.sqrt(d))] * d, math.log(nugget), 0.0])
-            for scale, nugget in product((2.0, 7.0), (1e-4, 0.1))
-        ]
-        start = min(guesses, key=lambda guess: objective(guess, inputs, outputs)[0])
-    best, _, _ = fmin_l_bfgs_b(
-        objective,
-        start,
-        args=(inputs, outputs),
-        bounds=[*[_SCALE_BOUNDS] * d, _NUGGET_BOUNDS, _TREND_BOUNDS],
-        m=20,
-        factr=2e11,  # stop once a step gains under about 0.01 in log posterior
-        pgtol=0.02,
-        maxfun=max_evaluations,
-        maxls=8,
-    )
-    return np.asarray(best)
+    guesses = [np.log([*[scale / math.sqrt(d)] * d, nugget, 1.0]) for scale, nugget in _STARTS]
+    unit = n / 5  # of the objective, so that the optimiser's first step is a modest one
+
+    def scaled(hyperparameters: Floats) -> tuple[float, Floats]:
+        value, gradient = objective(hyperparameters, inputs, outputs)
+        return value / unit, gradient / unit
+
+    fits = [
+        fmin_l_bfgs_b(
+            scaled,
+            guess,
+            bounds=[*[_SCALE_BOUNDS] * d, _NUGGET_BOUNDS, _TREND_BOUNDS],
+            m=20,
+            factr=3e10,
+            pgtol=5e-3,
+            maxfun=max_evaluations,
+            maxls=8,
+        )
+        for guess in (guesses if start is None else [start])
+    ]
+    return np.asarray(min(fits, key=lambda fit: fit[1])[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 from scipy.special import ndtr, ndtri
 
-from bayes_basis._types import Floats
+from bayes_basis._types import Bools, Floats
 
 type Evaluate = Callable[[Floats], Floats]
 
@@ -116,7 +116,7 @@ def move(
     return unit, values
 
 
-def resample(weights: Floats, n: int, rng: np.random.Generator) -> np.ndarray:
+def resample(weights: Floats | Bools, n: int, rng: np.random.Generator) -> np.ndarray:
     """Systematic resampling: ascending positions, each about n × its share of the weight."""
     cumulative = np.cumsum(weights)
     return np.searchsorted(cumulative, (np.arange(n) + rng.random()) / n * cumulative[-1])

@@ -72,7 +72,7 @@ class BasisWave(Wave):
     @property
     def variance_factors(self) -> Floats:
         """What each coefficient's variance is multiplied by: the largest over the matches."""
-        return np.max([m.misfit.inflation for row in self.matches for m in row], axis=0)
+        return np.array([m.misfit.inflation for row in self.matches for m in row]).max(axis=0)
 
     def implausibility(self, values: Floats) -> Floats:
         if len(self.matches) == len(self.matches[0]) == 1:
