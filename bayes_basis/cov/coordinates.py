@@ -29,27 +29,27 @@ def in_days(duration: Any) -> float:
         ) from error
 
 
-def scaled_points(
-    cells: Cells, lengthscale: Mapping[str, Any]
-) -> tuple[Floats, tuple[frozenset[int], ...], Floats]:
-    """Coordinates over length scales as (cells, columns), with each column's axes and length."""
-    columns, axes, lengths = [], [], []
+def scaled_coordinates(
+    template: xr.DataArray, lengthscale: Mapping[str, Any]
+) -> list[tuple[str, xr.Variable, float]]:
+    """The name, the values over the length scale, and that length, for each direction."""
+    scaled = []
     for name, length in lengthscale.items():
-        if name == GREAT_CIRCLE:
-            coordinates = _on_sphere(cells.template)
-        else:
-            coordinates = [_along(cells.template, name, length)]
+        along = _on_sphere(template) if name == GREAT_CIRCLE else [_along(template, name, length)]
         unit = in_days(length) if isinstance(length, DURATIONS) else length
-        for coordinate in coordinates:
-            columns.append(cells.pick(coordinate.values / unit, coordinate.dims))
-            axes.append(cells.axes(coordinate.dims))
-            lengths.append(unit)
-            if not np.isfinite(columns[-1]).all():
-                raise ValueError(
-                    f"Expected a finite {name!r} at every cell in use, got missing values. "
-                    "Fill in the coordinate or mask those cells."
-                )
-    return np.stack(columns, axis=1), tuple(axes), np.array(lengths)
+        scaled += [(name, coordinate / unit, unit) for coordinate in along]
+    return scaled
+
+
+def positions_of(cells: Cells, name: str, coordinate: xr.Variable) -> Floats:
+    """The value of a coordinate at each cell."""
+    positions = cells.pick(coordinate.values, coordinate.dims)
+    if not np.isfinite(positions).all():
+        raise ValueError(
+            f"Expected a finite {name!r} at every cell in use, got missing values. "
+            "Fill in the coordinate or mask those cells."
+        )
+    return positions
 
 
 def _along(template: xr.DataArray, name: str, length: Any) -> xr.Variable:

@@ -6,12 +6,13 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+import xarray as xr
 
 from .._types import Floats
 from .arguments import sd_at
 from .base import Covariance
 from .cells import Cells
-from .coordinates import scaled_points
+from .coordinates import positions_of, scaled_coordinates
 from .limits import check_dense_size
 from .terms import Patterns, Stationary, Term
 
@@ -42,7 +43,13 @@ class _Kernel(Covariance):
     _smoothness: ClassVar[float]
 
     def _terms(self, cells: Cells) -> list[Term]:
-        correlation = Stationary(self._smoothness, *scaled_points(cells, self.lengthscale))
+        scaled = scaled_coordinates(cells.template, self.lengthscale)
+        correlation = Stationary(
+            self._smoothness,
+            np.stack([positions_of(cells, name, values) for name, values, _ in scaled], axis=1),
+            tuple(cells.axes(values.dims) for _, values, _ in scaled),
+            np.array([length for _, _, length in scaled]),
+        )
         return [Term.on(cells, sd_at(self.sd, cells), correlation)]
 
 
@@ -113,24 +120,23 @@ class KernelConvolution(Covariance):
             raise ValueError(f"Expected knots to be a whole number above 1, got {self.knots!r}.")
 
     def _terms(self, cells: Cells) -> list[Term]:
-        # Knots are placed on the whole field, so that they do not move with the mask.
-        whole = Cells(cells.template, np.arange(cells.template.size))
-        points, axes, _ = scaled_points(whole, self.lengthscale)
-        bumps = tuple(
-            Patterns(self._bumps(np.sqrt(2) * column, cells), along)
-            for column, along in zip(points.T, axes, strict=True)
-        )
+        bumps = [
+            Patterns(self._bumps(cells, name, values * np.sqrt(2)), cells.axes(values.dims))
+            for name, values, _ in scaled_coordinates(cells.template, self.lengthscale)
+        ]
         return [Term.on(cells, sd_at(self.sd, cells), *bumps)]
 
-    def _bumps(self, positions: Floats, cells: Cells) -> Floats:
-        """The bumps along one coordinate, from positions in units of their standard deviation."""
-        low, high = positions.min(), positions.max()
+    def _bumps(self, cells: Cells, name: str, coordinate: xr.Variable) -> Floats:
+        """The bumps along a coordinate that is in units of their standard deviation."""
+        positions = positions_of(cells, name, coordinate)
+        # Knots span the whole field, so that they do not move with the mask.
+        low, high = np.nanmin(coordinate.values), np.nanmax(coordinate.values)
         reach = int(np.ceil((high - low) / 2)) + _KNOT_MARGIN
         check_dense_size(cells.size, self.knots or 2 * reach + 1)
         if self.knots is None:
             knots = (low + high) / 2 + np.arange(-reach, reach + 1)
         else:
             knots = np.linspace(low, high, self.knots)
-        exponent = -0.5 * np.subtract.outer(positions[cells.index], knots) ** 2
+        exponent = -0.5 * np.subtract.outer(positions, knots) ** 2
         bumps = np.exp(np.maximum(exponent - exponent.max(axis=1, keepdims=True), -100))
         return bumps / np.linalg.norm(bumps, axis=1, keepdims=True)

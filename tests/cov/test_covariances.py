@@ -154,3 +154,12 @@ def test_a_covariance_keeps_its_own_copy_and_travels():
 def test_bad_input_is_explained(make, error, message):
     with pytest.raises(error, match=message):
         dense(make())
+
+
+@pytest.mark.parametrize("kind", [cov.Matern32, cov.KernelConvolution])
+def test_only_the_cells_in_use_need_a_position(kind):
+    sites = xr.DataArray(np.zeros(3), dims="site", coords={"x": ("site", [0, np.nan, 2])})
+    covariance = kind(sd=2, lengthscale={"x": 1})
+    np.testing.assert_allclose(covariance.variance(Cells(sites, np.array([0, 2]))), 4)
+    with pytest.raises(ValueError, match="finite 'x'"):
+        dense(covariance, sites)

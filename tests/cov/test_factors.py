@@ -118,8 +118,7 @@ def test_units_do_not_matter(unit):
 
 
 def test_a_long_side_is_left_to_its_own_method(monkeypatch):
-    monkeypatch.setattr(choice, "_EXACT_OPERATIONS", 1e8)
-    monkeypatch.setattr(choice, "_EXACT_PREMIUM", 0.1)
+    monkeypatch.setattr(choice, "_QUICK", 1e8)
     covariance = kernel(Matern32, t=20) * kernel(Matern52, station=2) + NOISE
     assert_exact(covariance, field(t=500, station=3), "Kronecker with state space")
 

@@ -19,6 +19,8 @@ from .vecchia import vecchia_plan
 
 # Below this many operations (a few milliseconds), looking further costs more than it saves.
 _CHEAP = 2e8
+# About a second.
+_QUICK = 5e10
 # An exact method is used if it takes this many operations, or this multiple of the approximation's.
 _EXACT_OPERATIONS = 3e11
 _EXACT_PREMIUM = 2
@@ -87,13 +89,21 @@ def _best(correlated: list[Term], noise: Floats) -> Plan:
         return plans[-1]
     approximate = vecchia_plan(terms)
     budget = _exact_budget(correlated, approximate)
-    plans += kronecker_plans(correlated, noise, min(budget, *(plan.operations for plan in plans)))
-    if min(plan.operations for plan in plans) > _EXACT_OPERATIONS / 10:
+    # A long side's eigenvectors are costly, so they wait until the other methods are priced.
+    short_sides = list(kronecker_plans(correlated, noise, min(_QUICK, _least(plans))))
+    plans += short_sides
+    if _least(plans) > _QUICK:
         plans += _rotated_plans(correlated, white)
+        if not short_sides:
+            plans += kronecker_plans(correlated, noise, min(budget, _least(plans)))
     room = max_entries(len(noise))
     if affordable := [plan for plan in plans if plan.operations <= budget and plan.entries <= room]:
         return min(affordable, key=lambda plan: (plan.entries > _MODEST_ENTRIES, plan.operations))
     return approximate or min(plans, key=lambda plan: (plan.entries > room, plan.operations))
+
+
+def _least(plans: list[Plan]) -> float:
+    return min(plan.operations for plan in plans)
 
 
 def _exact_budget(correlated: list[Term], approximate: Plan | None) -> float:
