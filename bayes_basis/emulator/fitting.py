@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 
 from bayes_basis._types import Floats
-from bayes_basis.basis import Basis, Geometry, Span
+from bayes_basis.basis import Basis, Span
 from bayes_basis.basis.basis import Metric, check_metric
+from bayes_basis.basis.metric import blended_metric, unweighted_metric
 from bayes_basis.basis.selection import (
     Components,
     Recipe,
@@ -18,7 +19,7 @@ from bayes_basis.basis.selection import (
     run_weights,
     vectors_for_share,
 )
-from bayes_basis.data import Alignment, Ensemble, Observations
+from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
 from bayes_basis.emulator.coefficients import (
     Trainer,
@@ -28,9 +29,6 @@ from bayes_basis.emulator.groups import find_groups
 from bayes_basis.emulator.kernel import check_size, pack
 
 _PAPER_SHARE = 0.95
-# The total variance that a field is given where no error says what it is worth: enough to be
-# emulated well, and beside observed cells too little to crowd them out.
-_UNOBSERVED_VARIANCE, _UNWEIGHTED_VARIANCE = 30.0, 5e4
 
 
 def fit_emulator(
@@ -79,7 +77,18 @@ def fit_emulator(
     span = Span(ensemble.matrix, ensemble.matrix.mean(axis=0), _patterns(ensemble, basis))
     alignment = observations.experiments()[0][1].align(ensemble) if observations else None
     geometry = span.measure(alignment, alignment.factor()) if alignment else None
-    weighted = _weighted_metric(ensemble, span, alignment, geometry, robust)
+    by_the_paper = rotate is True or variance_floors is not None or not robust
+    if alignment is None or geometry is None:
+        weighted = unweighted_metric(span, ensemble.layout)
+    elif by_the_paper:
+        weighted = geometry.rows
+    else:
+        weighted = blended_metric(span, ensemble.layout, alignment, geometry)
+    if not weighted[:n].any():
+        raise ValueError(
+            "Every run gives the same output, so there is nothing to emulate. Check that the "
+            "parameters reached the simulator."
+        )
     kind = basis if isinstance(basis, str) else "own"
     plain = span.coordinates(np.ones(len(span.mean))) if "l2" in (kind, projection) else weighted
     recipe = Recipe(
@@ -96,7 +105,7 @@ def fit_emulator(
 
     if rotate and geometry and kind != "own" and projection == "weighted":
         floors: Sequence[float] = ()
-        if rotate is True or variance_floors is not None or not robust:
+        if by_the_paper:
             fixed = n_vectors if share else subspace.n_vectors
             floors, q = rotation_steps(
                 geometry, fixed, share or 1.0, variance_floors, always=rotate is True
@@ -124,33 +133,6 @@ def fit_emulator(
         robust=robust,
         observations=observations,
     )
-
-
-def _weighted_metric(
-    ensemble: Ensemble,
-    span: Span,
-    alignment: Alignment | None,
-    geometry: Geometry | None,
-    robust: bool,
-) -> Floats:
-    """Whitened coordinates, extended so that unobserved cells are emulated too."""
-    weights = np.zeros(len(span.mean))
-    if alignment is None or (robust and alignment.unobserved.any()):
-        spreads = [span.columns(part)[: ensemble.n_runs].var(axis=0) for part in span.parts()]
-        variances = np.concatenate(spreads)
-        worth = _UNOBSERVED_VARIANCE if alignment else _UNWEIGHTED_VARIANCE
-        for cells in ensemble.layout.fields.values():
-            total = variances[cells].sum()
-            varies = total > 1e-26 * np.sum(span.mean[cells] ** 2)
-            weights[cells] = np.sqrt(worth / total) if varies else 0.0
-        weights *= alignment.unobserved if alignment else 1.0
-    metric = np.hstack([*([geometry.rows] if geometry else []), span.coordinates(weights)])
-    if not metric[: ensemble.n_runs].any():
-        raise ValueError(
-            "Every run gives the same output, so there is nothing to emulate. Check that the "
-            "parameters reached the simulator."
-        )
-    return metric
 
 
 def _patterns(ensemble: Ensemble, basis: Metric | Labelled | Floats) -> Floats:
