@@ -68,6 +68,10 @@ class Basis:
         fields += self.span.mean
         return fields
 
+    def moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Each cell's mean and variance, from those of independent coefficients."""
+        return self.fields(mean), variance @ self.matrix**2 + self.residual_variance
+
     def project(self, observations: Observations) -> pd.Series:
         """The coefficients that come closest to the observations in the W norm (equation 3)."""
         alignment = observations.align(self.ensemble)

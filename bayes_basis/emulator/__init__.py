@@ -3,5 +3,6 @@
 from .emulator import Emulator
 from .fitting import fit_emulator
 from .prediction import FieldEmulator, Prediction
+from .validation import Validation
 
-__all__ = ["Emulator", "FieldEmulator", "Prediction", "fit_emulator"]
+__all__ = ["Emulator", "FieldEmulator", "Prediction", "Validation", "fit_emulator"]

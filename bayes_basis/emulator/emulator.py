@@ -1,15 +1,18 @@
 """The basis emulator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from bayes_basis._types import Floats
+from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Basis
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulator.coefficients import Fold
 from bayes_basis.emulator.kernel import Kernel
 from bayes_basis.emulator.prediction import FieldEmulator
+from bayes_basis.emulator.process import constant_variance
+from bayes_basis.emulator.validation import Batches, Checked
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +41,63 @@ class Emulator(FieldEmulator):
     robust: bool
     observations: Observations | None
 
+    quantity = "vector"
+
     @property
     def ensemble(self) -> Ensemble:
         """The runs that the emulator was fitted to."""
         return self.basis.ensemble
 
+    @property
+    def fallbacks(self) -> pd.Index:
+        settings = np.log(np.column_stack([self.kernel.scale, self.kernel.nugget]))
+        constant = np.isclose(settings, constant_variance(settings.shape[1] - 1)[:-1]).all(axis=1)
+        return self.basis.coefficients.columns[constant]
+
     def field_moments(self, inputs: Floats) -> tuple[Floats, Floats]:
         """Equation (6), cell by cell."""
-        mean, variance = self.kernel.moments(inputs)
-        return self.basis.fields(
-            mean
-        ), variance @ self.basis.matrix**2 + self.basis.residual_variance
+        return self.basis.moments(*self.kernel.moments(inputs))
 
     def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
         """Equation (12), plus a draw of what is not emulated."""
         mean, variance = self.kernel.moments(inputs)
         return self.basis.fields(rng.normal(mean, np.sqrt(variance)), rng)
+
+    def left_out_moments(self, runs: Ints) -> Batches:
+        span = self.basis.span
+        for fold in self.folds:
+            if not len(wanted := np.flatnonzero(np.isin(fold.held_out, runs))):
+                continue
+            basis = replace(self.basis, subspace=fold.subspace)
+            shift = span.combine(fold.subspace.centre(np.eye(len(span)))[None])
+            for batch in self.batches(wanted):
+                mean, variance = basis.moments(fold.mean[batch], fold.variance[batch])
+                yield fold.held_out[batch], mean + shift, variance
+
+    def check(self, ensemble: Ensemble) -> Checked:
+        subspace, labels = self.basis.subspace, self.basis.coefficients.columns
+        if ensemble is not self.ensemble:
+            return Checked(self._project(ensemble), *self.kernel.moments(ensemble.inputs), labels)
+        # Each fold has its own axes. They combine the span's fields, whose coefficients we know.
+        rows = np.vstack([subspace.scores, np.linalg.pinv(subspace.weights[:, ensemble.n_runs :])])
+        predicted, variance = np.empty((2, *subspace.scores.shape))
+        for fold in self.folds:
+            predicted[fold.held_out] = fold.subspace.reconstruct(rows, fold.mean)
+            variance[fold.held_out] = fold.variance @ (fold.subspace.weights @ rows) ** 2
+            variance[fold.held_out] += np.sum(fold.subspace.residual_root(rows) ** 2, axis=0)
+        return Checked(subspace.scores, predicted, variance, labels)
+
+    def _project(self, other: Ensemble) -> Floats:
+        """The coefficients of new runs, in the norm that gave those of the fitted runs."""
+        from bayes_basis.emulator.fitting import _weighted_metric  # it imports this module
+
+        own, span, subspace = self.ensemble, self.basis.span, self.basis.subspace
+        count = len(span)
+        span = replace(span, patterns=np.vstack([span.patterns, other.matrix - span.mean]))
+        alignment = self.observations.experiments()[0][1].align(own) if self.observations else None
+        geometry = span.measure(alignment, alignment.factor()) if alignment else None
+        metric = _weighted_metric(own, span, alignment, geometry, self.robust)
+        scores = subspace.coefficients(metric[:count], metric[: own.n_runs])
+        if not np.allclose(scores, subspace.scores, 0, 1e-6 * subspace.scores.std()):
+            metric = span.coordinates(np.ones(len(span.mean)))  # projection="l2"
+        return subspace.coefficients(metric[:count], metric[count:])

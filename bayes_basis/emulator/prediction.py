@@ -1,18 +1,20 @@
 """What every emulator offers: labelled predictions, draws and exceedance probabilities."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_basis._types import Floats, Seed
-from bayes_basis.data import Ensemble
+from bayes_basis._types import Floats, Ints, Seed
+from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.space import Points
+from bayes_basis.emulator.validation import Batches, Checked, Validation, validate
 
 MAX_VALUES = 10**9  # in one returned array, which is 8 GB
 _BATCH = 2**22
@@ -27,7 +29,10 @@ class Prediction:
 
 
 class FieldEmulator(ABC):
-    """Labels and units around two array methods, shared by basis and per-cell emulators."""
+    """Labels and units around a few array methods, shared by basis and per-cell emulators."""
+
+    quantity: ClassVar[str]  # what each Gaussian process predicts, as messages name it
+    observations: Observations | None
 
     @property
     @abstractmethod
@@ -42,15 +47,24 @@ class FieldEmulator(ABC):
     def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
         """One field for each row of `inputs`, on the emulated scale."""
 
+    @property
+    @abstractmethod
+    def fallbacks(self) -> pd.Index:
+        """The quantities whose process could not be fitted, and is a constant variance."""
+
+    @abstractmethod
+    def left_out_moments(self, runs: Ints) -> Batches:
+        """`field_moments` of the runs at these positions, from fits that never saw them."""
+
+    @abstractmethod
+    def check(self, ensemble: Ensemble) -> Checked:
+        """The emulated quantities of new runs on the same cells, or of its own runs left out."""
+
     def predict(self, points: Points) -> Prediction:
         """The simulator's field at each of `points`, with the emulator's uncertainty."""
         layout, inputs = self.ensemble.layout, self._inputs(points)
         check_values(len(inputs), layout.size)
-        mean, sd = layout.moments_to_user(*self.field_moments(inputs))
-        coords = {"point": _labels(points, len(inputs))}
-        return Prediction(
-            layout.label(mean, ["point"], coords), layout.label(sd, ["point"], coords)
-        )
+        return self.label_moments(*self.field_moments(inputs), point=_labels(points, len(inputs)))
 
     def sample(self, points: Points, n_draws: int = 1, *, random_seed: Seed = None) -> Labelled:
         """Fields that the simulator might give, with `draw` and `point` dimensions.
@@ -85,6 +99,31 @@ class FieldEmulator(ABC):
             for start in range(0, n_draws, step)
         )
         return sum(counts, start=xr.DataArray(0.0)) / n_draws
+
+    def validate(
+        self, ensemble: Ensemble | None = None, observations: Observations | None = None
+    ) -> Validation:
+        """Compare predictions with runs that the emulator never saw.
+
+        Parameters
+        ----------
+        ensemble
+            New runs of the simulator. By default the emulator's own are cross-validated.
+        observations
+            Their errors give the W of each run's W error. By default, those of the fit.
+        """
+        return validate(self, ensemble, observations or self.observations)
+
+    def label_moments(self, mean: Floats, variance: Floats, **coords: np.ndarray) -> Prediction:
+        """Moments on the emulated scale as a prediction, with `coords` on the leading axes."""
+        layout = self.ensemble.layout
+        moments = layout.moments_to_user(mean, variance)
+        return Prediction(*(layout.label(part, list(coords), coords) for part in moments))
+
+    def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """`rows` in pieces so short that a field for each takes little memory."""
+        step = max(1, _BATCH // self.ensemble.layout.size)
+        return (rows[start : start + step] for start in range(0, len(rows), step))
 
     def _inputs(self, points: Points) -> Floats:
         return self.ensemble.space.inputs(self.ensemble.space.values(points))
