@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats
 
 
@@ -96,7 +97,7 @@ def absorb(misfit: Misfit, k: int, mean: Floats, variance: Floats, work: Floats)
     return residual * residual / work[k, k]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled()
 def _point_terms(
     misfit: Misfit, mean: Floats, variance: Floats, work: Floats
 ) -> tuple[float, float]:
@@ -107,7 +108,7 @@ def _point_terms(
     return quadratic, log_det
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _terms(
     misfit: Misfit, mean: Floats, variance: Floats, targets: Floats
 ) -> tuple[Floats, Floats]:
@@ -137,7 +138,7 @@ class MisfitGradient(NamedTuple):
     information: Floats  # diag(HᵀB)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled()
 def differentiate(misfit: Misfit, mean: Floats, variance: Floats) -> MisfitGradient:
     """The terms and their derivatives, for coefficient moments at one point."""
     h, q, band = misfit.loadings, len(misfit.target), misfit.band

@@ -10,10 +10,10 @@ import math
 import numpy as np
 from numba import njit
 
+from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats
 
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 _ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the low bits
 _FAR = 1e4  # r² beyond which k is under 1e-39; stopping here avoids slow subnormal numbers
 
@@ -22,15 +22,16 @@ _FAR = 1e4  # r² beyond which k is under 1e-39; stopping here avoids slow subno
 def _decay(r: float) -> float:
     """exp(−r) to rounding, as 2ⁿ exp(f); a call to the C library would stop vectorisation."""
     rounded = _ROUNDER - r * (1 / math.log(2))
-    n = rounded - _ROUNDER
-    f = (-r - n * _LOG_2_HIGH) - n * _LOG_2_LOW
-    series = 0.0
-    for coefficient in _TAYLOR:
-        series = series * f + coefficient
-    return series * np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
+    f = -r - (rounded - _ROUNDER) * math.log(2)
+    even, odd = _TAYLOR[12], 0.0  # two short chains of products run side by side
+    for power in (10, 8, 6, 4, 2, 0):
+        even = even * (f * f) + _TAYLOR[power]
+        odd = odd * (f * f) + _TAYLOR[power + 1]
+    two_to_n = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
+    return (even + f * odd) * two_to_n
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+@compiled("contract")
 def correlate(squares: Floats, slopes: Floats | None) -> None:
     """Replace squared distances by correlations, and fill `slopes` with dk/d(r²) if given."""
     for i in range(len(squares)):
@@ -42,7 +43,7 @@ def correlate(squares: Floats, slopes: Floats | None) -> None:
             slopes[i] = (1 + r) * decay * (-1 / 6)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def lift(inputs: Floats, scale: Floats, lifted: Floats) -> None:
     """Write rows [u, |u|², 1] for u = inputs × scale; times `anchor`, they give r²."""
     d = len(scale)
@@ -56,7 +57,7 @@ def lift(inputs: Floats, scale: Floats, lifted: Floats) -> None:
         lifted[i, d + 1] = 1.0
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def anchor(inputs: Floats, scale: Floats) -> Floats:
     """Columns [−2u, 1, |u|²] for the runs."""
     n, d = inputs.shape

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from bayes_basis._compiled import compiled
 from bayes_basis._threads import map_threads, single_threaded_blas, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.basis.theorem import Misfit, absorb
@@ -17,7 +18,6 @@ MAX_ENTRIES = 10**9
 BLOCK = 256  # points at a time: their features stay in cache
 _CHUNK_WORK = 2e9  # multiplications in one task, so that an interrupt is heard within a moment
 _THREAD_WORK = 2e7  # and below this, starting threads costs more than it saves
-_FAST = {"contract", "reassoc"}
 
 
 class Kernel(NamedTuple):
@@ -99,20 +99,13 @@ def pack(processes: Sequence[Process]) -> Kernel:
     return kernel
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST)
-def _predict(
-    kernel: Kernel,
-    k: int,
-    inputs: Floats,
-    features: Floats,
-    slopes: Floats | None,
-    mean: Floats,
-    variance: Floats,
+@compiled()
+def _featurise(
+    kernel: Kernel, k: int, inputs: Floats, features: Floats, slopes: Floats | None, mean: Floats
 ) -> None:
-    """Moments of coefficient k at a block of points, leaving T φ in `features`."""
+    """Fill `features` with φ for coefficient k at a block of points, and `mean` with its mean."""
     count, d = inputs.shape
-    size = features.shape[1]
-    n = size - 1 - d
+    n = features.shape[1] - 1 - d
     lifted = np.empty((count, d + 2))
     lift(inputs, kernel.scale[k], lifted)
     np.dot(lifted, kernel.anchors[k], features)
@@ -122,18 +115,63 @@ def _predict(
         for j in range(d):
             features[p, n + 1 + j] = inputs[p, j]
     np.dot(features, kernel.weights[k], mean)
+
+
+@njit(inline="always")
+def _variance(kernel: Kernel, k: int, signed_square: float) -> float:
+    """σ² (1 + g − |a|² + |b|²), which rounding must not take below the nugget."""
+    return kernel.variance[k] * (max(1 + signed_square, 0.0) + kernel.nugget[k])
+
+
+@compiled("contract", "reassoc")
+def _predict(
+    kernel: Kernel, k: int, inputs: Floats, features: Floats, mean: Floats, variance: Floats
+) -> None:
+    """Moments of coefficient k at a block of points, leaving T φ in `features`."""
+    count, d = inputs.shape
+    signs = np.ones(features.shape[1])
+    signs[: len(signs) - 1 - d] = -1.0
+    _featurise(kernel, k, inputs, features, None, mean)
     multiply_rows(kernel.triangle[k], features, False)
     for p in range(count):
-        explained = 0.0
-        for i in range(n):
-            explained += features[p, i] * features[p, i]
-        trend = 0.0
-        for j in range(d + 1):
-            trend += features[p, n + j] * features[p, n + j]
-        variance[p] = kernel.variance[k] * (max(1 - explained + trend, 0.0) + kernel.nugget[k])
+        total = 0.0
+        for i in range(len(signs)):
+            total += signs[i] * features[p, i] * features[p, i]
+        variance[p] = _variance(kernel, k, total)
 
 
-@njit(cache=True, nogil=True)
+@compiled("contract", "reassoc")
+def _there_and_back(triangle: Floats, features: Floats, n: int, slope: Floats) -> float:
+    """−|a|² + |b|² for (a, b) = T φ at one point, and half its gradient in `slope`.
+
+    Reading T once, four rows at a time, is over twice as fast as two calls to BLAS.
+    """
+    size, total = len(features), 0.0
+    slope[:] = 0.0
+    for i in range(0, size, 4):
+        end, last = min(size, (i + 11) // 8 * 8), size - 1  # whole vectors, into the zeros
+        r0, r1 = triangle[i], triangle[min(i + 1, last)]
+        r2, r3 = triangle[min(i + 2, last)], triangle[min(i + 3, last)]
+        a0 = a1 = a2 = a3 = 0.0
+        for j in range(end):
+            a0 += r0[j] * features[j]
+            a1 += r1[j] * features[j]
+            a2 += r2[j] * features[j]
+            a3 += r3[j] * features[j]
+        b0, b1 = _sign(i, n, size) * a0, _sign(i + 1, n, size) * a1
+        b2, b3 = _sign(i + 2, n, size) * a2, _sign(i + 3, n, size) * a3
+        total += a0 * b0 + a1 * b1 + a2 * b2 + a3 * b3
+        for j in range(end):
+            slope[j] += b0 * r0[j] + b1 * r1[j] + b2 * r2[j] + b3 * r3[j]
+    return total
+
+
+@njit(inline="always")
+def _sign(row: int, n: int, size: int) -> float:
+    return -1.0 if row < n else 1.0 if row < size else 0.0
+
+
+@compiled()
 def _moments(kernel: Kernel, inputs: Floats, mean: Floats, variance: Floats) -> None:
     q, size = kernel.weights.shape
     features, m, v = np.empty((BLOCK, size)), np.empty(BLOCK), np.empty(BLOCK)
@@ -141,12 +179,12 @@ def _moments(kernel: Kernel, inputs: Floats, mean: Floats, variance: Floats) -> 
         for start in range(0, len(inputs), BLOCK):
             block = inputs[start : start + BLOCK]
             count = len(block)
-            _predict(kernel, k, block, features[:count], None, m[:count], v[:count])
+            _predict(kernel, k, block, features[:count], m[:count], v[:count])
             for p in range(count):
                 mean[start + p, k], variance[start + p, k] = m[p], v[p]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled()
 def _quadratic(
     kernel: Kernel, misfit: Misfit, inputs: Floats, limit: float, result: Floats
 ) -> None:
@@ -161,7 +199,7 @@ def _quadratic(
             for j in range(d):
                 block[p, j] = inputs[start + p, j]
         for k in range(q):
-            _predict(kernel, k, block[:count], features[:count], None, m[:count], v[:count])
+            _predict(kernel, k, block[:count], features[:count], m[:count], v[:count])
             kept = 0
             for position in range(count):
                 p = live[position]
@@ -178,7 +216,7 @@ def _quadratic(
                 break
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST)
+@compiled("contract", "reassoc")
 def moments_and_gradients(kernel: Kernel, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Mean and variance (q,) at one point, and their gradients (q, d)."""
     (q, size), d = kernel.weights.shape, len(point)
@@ -186,31 +224,32 @@ def moments_and_gradients(kernel: Kernel, point: Floats) -> tuple[Floats, Floats
     mean, variance = np.empty(q), np.empty(q)
     mean_gradient, variance_gradient = np.empty((q, d)), np.empty((q, d))
     inputs, features, slopes = point.copy().reshape(1, d), np.empty((1, size)), np.empty(size)
+    pull = np.empty(size)
     for k in range(q):
-        _predict(kernel, k, inputs, features, slopes, mean[k : k + 1], variance[k : k + 1])
-        for i in range(n):
-            features[0, i] = -features[0, i]
-        multiply_rows(kernel.triangle[k], features, True)  # now ½ ∂(variance / σ²)/∂φ
+        _featurise(kernel, k, inputs, features, slopes, mean[k : k + 1])
+        variance[k] = _variance(
+            kernel, k, _there_and_back(kernel.triangle[k], features[0], n, pull)
+        )
         for j in range(d):
             scale = kernel.scale[k, j]
             here, of_mean, of_variance = 2 * scale * point[j], 0.0, 0.0
             for i in range(n):
                 slope = slopes[i] * (here + kernel.anchors[k, j, i])
                 of_mean += slope * kernel.weights[k, i]
-                of_variance += slope * features[0, i]
+                of_variance += slope * pull[i]
             mean_gradient[k, j] = scale * of_mean + kernel.weights[k, n + 1 + j]
             variance_gradient[k, j] = (
-                2 * kernel.variance[k] * (scale * of_variance + features[0, n + 1 + j])
+                2 * kernel.variance[k] * (scale * of_variance + pull[n + 1 + j])
             )
     return mean, variance, mean_gradient, variance_gradient
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def joint_covariance(kernel: Kernel, k: int, inputs: Floats) -> Floats:
     """Covariance of coefficient k between points. Each point has its own nugget."""
     (count, d), size = inputs.shape, kernel.weights.shape[1]
     features, mean, variance = np.empty((count, size)), np.empty(count), np.empty(count)
-    _predict(kernel, k, inputs, features, None, mean, variance)
+    _predict(kernel, k, inputs, features, mean, variance)
     lifted = np.empty((count, d + 2))
     lift(inputs, kernel.scale[k], lifted)
     covariance = lifted @ anchor(inputs, kernel.scale[k])

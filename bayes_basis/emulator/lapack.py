@@ -6,9 +6,10 @@ and lower triangular, which Fortran sees as upper triangular. All routines work 
 
 import numpy as np
 from llvmlite.binding import add_symbol
-from numba import njit, types
+from numba import types
 from numba.extending import get_cython_function_address
 
+from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats
 
 LEFT, UPPER, TRANSPOSE, NO = (ord(letter) for letter in "LUTN")
@@ -22,29 +23,24 @@ def _bind(library: str, name: str, n_arguments: int) -> types.ExternalFunction:
 
 
 _trmm = _bind("blas", "dtrmm", 11)
-_trmv = _bind("blas", "dtrmv", 8)
 _potrf = _bind("lapack", "dpotrf", 5)
 _trtri = _bind("lapack", "dtrtri", 6)
 _lauum = _bind("lapack", "dlauum", 5)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def multiply_rows(triangle: Floats, rows: Floats, transpose: bool) -> int:
     """Replace each row r by T r, or by Tᵀ r."""
     count, size = rows.shape
     letters = np.array([LEFT, UPPER, NO if transpose else TRANSPOSE, NO], np.uint8)
-    numbers = np.array([size, count, 1], np.int32)
+    numbers, one = np.array([size, count], np.int32), np.ones(1)
     c, n = np.intp(letters.ctypes.data), np.intp(numbers.ctypes.data)
     t, r = triangle.ctypes.data, rows.ctypes.data
-    if count == 1:
-        _trmv(c + 1, c + 2, c + 3, n, t, n, r, n + 8)
-        return letters[0] + numbers[0]  # reading the arguments keeps them alive through the call
-    one = np.ones(1)
     _trmm(c, c + 1, c + 2, c + 3, n, n + 4, one.ctypes.data, t, n, r, n)
-    return letters[0] + numbers[0] + int(one[0])
+    return letters[0] + numbers[0] + int(one[0])  # reading the arguments keeps them alive
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def invert_cholesky(matrix: Floats) -> bool:
     """Replace A = L Lᵀ by L⁻¹, and say whether A was positive definite."""
     letters = np.array([UPPER, NO], np.uint8)
@@ -58,7 +54,7 @@ def invert_cholesky(matrix: Floats) -> bool:
     return numbers[1] == 0 and letters[0] == UPPER
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def square_triangle(triangle: Floats) -> bool:
     """Replace T by the lower triangle of Tᵀ T."""
     letters = np.array([UPPER], np.uint8)

@@ -17,9 +17,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.optimize import fmin_l_bfgs_b
 
+from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulator.correlation import anchor, correlate, lift
 from bayes_basis.emulator.lapack import invert_cholesky, multiply_rows, square_triangle
@@ -47,7 +47,7 @@ class Conditioned(NamedTuple):
     ok: bool
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled()
 def condition(hyperparameters: Floats, inputs: Floats, outputs: Floats) -> Conditioned:
     """Factorise K and M, and solve for the trend and the weights on the runs."""
     n, d = inputs.shape
@@ -82,7 +82,7 @@ def condition(hyperparameters: Floats, inputs: Floats, outputs: Floats) -> Condi
     return Conditioned(inverse, trend_rows, trend_inverse, slopes, alpha, beta, squares, ok)
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+@compiled("contract", "reassoc")
 def objective(hyperparameters: Floats, inputs: Floats, outputs: Floats) -> tuple[float, Floats]:
     """Minus the log marginal posterior, and its gradient, for outputs that share a correlation."""
     n, d = inputs.shape

@@ -9,9 +9,9 @@ simulator that cannot reach z is still caught.
 import math
 
 import numpy as np
-from numba import njit
 from scipy.optimize import minimize
 
+from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.theorem import differentiate
@@ -46,7 +46,7 @@ def fit_factors(
     return np.exp(min(fits, key=lambda fit: fit.fun).x)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _mean_slope(misfit: Misfit, mean: Floats, variance: Floats, weights: Floats) -> Floats:
     """The weighted mean of ∂ log p(z|x) / ∂ log s."""
     slope = np.zeros(mean.shape[1])

@@ -161,9 +161,11 @@ def _trials(
             with single_threaded_blas():
                 match = Match(emulator, values[d:], yardstick.misfit(geometry))
                 start, allowed = prior_population(space, None, POPULATION, rng)
-                match = match.inflated(match.search(start, allowed, rng))
-                match = match.bounded(bound, RISK, yardstick, geometry, start)
-                posterior = match.search(start, allowed, rng, moves=2).unit[-1]
+                search = match.search(start, allowed, rng)
+                match = match.inflated(search).bounded(bound, RISK, yardstick, geometry, start)
+                if (match.misfit.inflation > 1).any():
+                    search = match.search(start, allowed, rng)
+            posterior = search.unit[-1]
             posterior = posterior[match.quadratic(space.from_unit(posterior)) <= match.limit]
             moments = moments if moments and not space.controls else match.moments(survey)
             case |= {
