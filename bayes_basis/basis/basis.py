@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from bayes_basis._types import Floats
+from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Span
 from bayes_basis.basis.selection import Components
 from bayes_basis.basis.subspace import Subspace
@@ -45,8 +45,8 @@ class Basis:
     @cached_property
     def residual_variance(self) -> Floats:
         """The diagonal of Var[ε]."""
-        roots = (self.subspace.residual_root(self.span.columns(p)) for p in self.span.parts())
-        return np.concatenate([np.sum(root**2, axis=0) for root in roots])
+        root = self.subspace.residual_root
+        return self.span.cellwise(lambda fields: np.sum(root(fields) ** 2, axis=0))
 
     @property
     def vectors(self) -> Labelled:
@@ -68,14 +68,18 @@ class Basis:
         fields += self.span.mean
         return fields
 
-    def moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    def moments(self, mean: Floats, variance: Floats, cells: Ints | slice = slice(None)) -> tuple[Floats, Floats]:
         """Each cell's mean and variance, from those of independent coefficients."""
-        return self.fields(mean), variance @ self.matrix**2 + self.residual_variance
+        vectors = self.matrix[:, cells]
+        means, variances = mean @ vectors, variance @ vectors**2
+        means += self.span.mean[cells]
+        variances += self.residual_variance[cells]
+        return means, variances
 
     def project(self, observations: Observations) -> pd.Series:
         """The coefficients that come closest to the observations in the W norm (equation 3)."""
         alignment = observations.align(self.ensemble)
-        geometry = self.span.measure(alignment, alignment.factor())
+        geometry = self.span.measure(alignment)
         return pd.Series(self.subspace.coefficients(geometry.rows, geometry.observed), self._index)
 
     def reconstruct(self, observations: Observations) -> Labelled:
@@ -94,7 +98,7 @@ class Basis:
         of what they leave.
         """
         alignment = observations.align(self.ensemble)
-        geometry = self.span.measure(alignment, alignment.factor())
+        geometry = self.span.measure(alignment)
         runs, vectors = geometry.rows[self.subspace.runs], self.subspace.weights @ geometry.rows
         order = np.argsort(-self.subspace.scores.var(axis=0) * np.sum(vectors**2, axis=1))
         rest = Components.of(runs - runs @ np.linalg.pinv(vectors) @ vectors).axes

@@ -1,6 +1,8 @@
 """Whitened coordinates: all that later steps need from the fields, at a size free of ℓ."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,6 +12,7 @@ from bayes_basis._threads import map_threads
 from bayes_basis._types import Floats
 from bayes_basis.cov import Factor
 from bayes_basis.data import Alignment
+from bayes_basis.data.lazy import convert_runs, is_lazy, map_cells
 
 _BATCH = 2**24  # numbers transformed at a time
 _PANEL = 2048  # cells factorised at a time, to stay in cache
@@ -22,7 +25,9 @@ def compress(rows: Floats) -> Floats:
     """
     count, size = rows.shape
     if size <= count:
-        return rows
+        return np.asarray(rows)
+    if is_lazy(rows):
+        return _merge(map_cells(compress, rows))
     step = max(_PANEL, 16 * count)
 
     def factorise(start: int) -> Floats:
@@ -31,6 +36,16 @@ def compress(rows: Floats) -> Floats:
         return np.triu(packed[:count]).T
 
     return compress(np.hstack(map_threads(factorise, range(0, size, step))))
+
+
+def _merge(pieces: Iterator[Floats]) -> Floats:
+    """`compress` of all the pieces side by side, holding few of them at a time."""
+    held = []
+    for piece in pieces:
+        held.append(piece)
+        if len(held) > 16:
+            held = [compress(np.hstack(held))]
+    return compress(np.hstack(held))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,57 +102,95 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """The fields from which basis vectors are combined: centred runs, then the user's patterns."""
+    """The fields from which basis vectors are combined: centred runs, then the user's patterns.
+
+    This is where the ensemble's matrix is read, by blocks of cells or of runs, so `runs` may be a
+    Dask array.
+    """
 
     runs: Floats
     mean: Floats
     patterns: Floats
 
+    @classmethod
+    def of(cls, runs: Floats, patterns: Floats) -> Self:
+        """The span of `runs` about their mean, and of `patterns`."""
+        return cls(runs, np.asarray(runs.mean(axis=0)), patterns)
+
     def __len__(self) -> int:
         return len(self.runs) + len(self.patterns)
 
-    def columns(self, part: slice) -> Floats:
-        """The fields at some of the cells."""
-        return np.vstack([self.runs[:, part] - self.mean[part], self.patterns[:, part]])
-
-    def parts(self) -> list[slice]:
-        """Slices that cover the cells in pieces of modest size."""
-        step = max(1, _BATCH // 8 // len(self))
-        return [slice(start, start + step) for start in range(0, len(self.mean), step)]
+    def cellwise(self, function: Callable[[Floats], Floats]) -> Floats:
+        """`function` of the fields, (..., ℓ), where it treats each cell on its own."""
+        result, start = None, 0
+        for block in self._blocks(function):
+            if result is None:
+                result = np.empty((*block.shape[:-1], len(self.mean)))
+            result[..., start : (start := start + block.shape[-1])] = block
+        return np.asarray(result)
 
     def combine(self, weights: Floats) -> Floats:
         """Weighted sums of the fields, (k, ℓ)."""
-        result = np.empty((len(weights), len(self.mean)))
-        for part in self.parts():
-            result[:, part] = weights @ self.columns(part)
-        return result
+        return self.cellwise(partial(np.matmul, weights))
 
     def coordinates(self, weights: Floats) -> Floats:
         """`compress` of the fields with each cell multiplied by its weight."""
-        pieces = [
-            compress(self.columns(part)[:, used] * weights[part][used])
-            for part in self.parts()
-            if (used := weights[part] > 0).any()
-        ]
-        return compress(np.hstack([np.empty((len(self), 0)), *pieces]))
+        if not weights.any():
+            return np.empty((len(self), 0))
+        return _merge(self._blocks(_compress_weighted, weights))
 
     def whiten(self, alignment: Alignment, factor: Factor, targets: Floats) -> Floats:
-        """The fields as observed, then `targets` less the observed mean, all whitened."""
+        """The fields as observed, then `targets` less the observed mean, all whitened.
+
+        The result is lazy if the runs are. `compress` takes it either way.
+        """
         centre = alignment.observe(self.mean[None])
-        extra = np.vstack([alignment.observe(self.patterns), targets - centre])
+        extra = factor.whiten(np.vstack([alignment.observe(self.patterns), targets - centre]))
+        whiten = partial(_whiten_runs, alignment.observer, factor, centre)
+        if is_lazy(self.runs):
+            return np.vstack([convert_runs(whiten, self.runs, extra.shape[1:]), extra])
         n, step = len(self.runs), max(1, _BATCH // len(self.mean))
-        start = (n - 1) // step * step  # the extra rows go with the last batch of runs
-        last = factor.whiten(np.vstack([alignment.observe(self.runs[start:] - self.mean), extra]))
-        if start == 0:
-            return last
-        result = np.empty((n + len(extra), last.shape[1]))
-        result[start:] = last
-        for first in range(0, start, step):
-            batch = slice(first, first + step)
-            result[batch] = factor.whiten(alignment.observe(self.runs[batch] - self.mean))
+        result = np.empty((n + len(extra), extra.shape[1]))
+        result[n:] = extra
+        for batch in (slice(start, min(start + step, n)) for start in range(0, n, step)):
+            result[batch] = whiten(self.runs[batch], batch)
         return result
 
-    def measure(self, alignment: Alignment, factor: Factor) -> Geometry:
-        """The geometry of these fields and the observations under `factor`."""
-        whitened = self.whiten(alignment, factor, alignment.values[None])
-        return Geometry.split(compress(whitened), len(self), factor)[0]
+    def measure(self, alignment: Alignment, factor: Factor | None = None) -> Geometry:
+        """The geometry of these fields and the observations under `factor`.
+
+        By default that is the alignment's own, and the latest such geometry is remembered: a
+        history match then reuses the whitening of the fit.
+        """
+        if factor is not None:
+            whitened = self.whiten(alignment, factor, alignment.values[None])
+            return Geometry.split(compress(whitened), len(self), factor)[0]
+        signature = alignment.signature()
+        known, geometry = vars(self).get("_latest", (None, None))
+        if signature != known:
+            geometry = self.measure(alignment, alignment.factor())
+            vars(self)["_latest"] = signature, geometry
+        return geometry
+
+    def _blocks(self, function: Callable[..., Floats], *vectors: Floats) -> Iterator[Floats]:
+        """`function` of the fields and of `vectors`, at each block of cells."""
+        centred = partial(_on_centred, function)
+        return map_cells(centred, self.runs, self.mean, self.patterns, *vectors)
+
+
+def _on_centred(
+    function: Callable[..., Floats], runs: Floats, mean: Floats, patterns: Floats, *vectors: Floats
+) -> Floats:
+    fields = np.vstack([runs - mean, patterns]) if len(patterns) else runs - mean
+    return function(fields, *vectors)
+
+
+def _compress_weighted(fields: Floats, weights: Floats) -> Floats:
+    used = slice(None) if weights.all() else weights > 0
+    return compress(fields[:, used] * weights[used])
+
+
+def _whiten_runs(
+    observe: Callable[[Floats], Floats], factor: Factor, centre: Floats, runs: Floats, _: slice
+) -> Floats:
+    return factor.whiten(observe(runs) - centre)

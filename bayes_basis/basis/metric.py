@@ -40,7 +40,7 @@ def blended_metric(span: Span, layout: Layout, alignment: Alignment, geometry: G
 
 def _field_weights(span: Span, layout: Layout, worth: float) -> Floats:
     n, weights = len(span.runs), np.zeros(layout.size)
-    variances = np.concatenate([span.columns(part)[:n].var(axis=0) for part in span.parts()])
+    variances = span.cellwise(lambda fields: fields[:n].var(axis=0))
     for cells in layout.fields.values():
         total = variances[cells].sum()
         if total > 1e-26 * np.sum(span.mean[cells] ** 2):

@@ -1,8 +1,9 @@
 """Observations as a vector, and the map to it from the vector of an ensemble."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -76,13 +77,27 @@ class Alignment:
 
     def observe(self, rows: Floats) -> Floats:
         """Return H applied to (k, ℓ) `rows`, or to one row: a view, where H picks a slice."""
-        if self.selection is None:
-            observed = [self.operator @ row for row in rows.reshape(-1, rows.shape[-1])]
-            return np.reshape(observed, (*rows.shape[:-1], self.size))
-        if (np.diff(self.selection) != 1).any():
-            return np.take(rows, self.selection, axis=-1)
-        whole = self.size == rows.shape[-1]
-        return rows if whole else rows[..., self.selection[0] : self.selection[-1] + 1]
+        return self.observer(rows)
+
+    @cached_property
+    def observer(self) -> Callable[[Floats], Floats]:
+        """`observe` as a function that holds no more than it needs, to send to workers."""
+        if (selection := self.selection) is None:
+            return partial(_mix, self.operator)
+        if (np.diff(selection) != 1).any():
+            return partial(np.take, indices=selection, axis=-1)
+        return partial(_cut, int(selection[0]), int(selection[-1]) + 1)
+
+    def signature(self) -> tuple[Any, ...]:
+        """Return a small value that two alignments share only if their z, H and W are the same."""
+        operator, layout, digest = self.operator, self.layout, hashlib.sha256()
+        coords = [(k, c) for t in layout.templates.values() for k, c in t.coords.items()]
+        arrays = [self.values, operator.data, operator.indices, operator.indptr]
+        for array in [*arrays, *layout.indices.values(), *(c.values for _, c in coords)]:
+            plain = array.dtype.kind in "fiu"
+            digest.update(np.ravel(array).data if plain else repr(array.tolist()).encode())
+        names = [(name, coord.dims) for name, coord in coords]
+        return digest.digest(), names, self.error, self.discrepancy
 
     def covariances(self, values: Mapping[str, float] | None = None) -> dict[str, Covariance]:
         """Return each field's W = error + discrepancy.
@@ -248,6 +263,15 @@ def _by_position(given: Floats, template: xr.DataArray, what: str) -> Floats:
             "cells by label, pass a DataArray."
         )
     return np.ravel(given).astype(float)
+
+
+def _mix(operator: sparse.csr_array, rows: Floats) -> Floats:
+    observed = [operator @ row for row in rows.reshape(-1, rows.shape[-1])]
+    return np.reshape(observed, (*rows.shape[:-1], operator.shape[0]))
+
+
+def _cut(start: int, stop: int, rows: Floats) -> Floats:
+    return rows if stop - start == rows.shape[-1] else rows[..., start:stop]
 
 
 def _picking(columns: Ints, size: int) -> sparse.csr_array:

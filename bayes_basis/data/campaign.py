@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import loky
@@ -23,9 +23,13 @@ from ._messages import listing
 from .ensemble import Ensemble
 from .executors import on_executor, on_processes
 from .files import as_dataset, assemble, read_runs
+from .lazy import require_dask
 from .runs import check_run_count, check_unique, labelled_design
 from .space import ParameterSpace, as_names, read_columns
 from .tables import PathLike, write_atomically, write_design
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 type Simulator = Callable[[dict[str, Any]], Any]
 type Unwritten = dict[Path, bytes]
@@ -47,9 +51,10 @@ def run_simulator(
     directory: PathLike,
     priors: Mapping[str, Any],
     *,
-    executor: Executor | None = None,
+    executor: "Executor | Client | None" = None,
     n_workers: int | None = None,
     retry_failed: bool = False,
+    chunks: Any = None,
     **options: Any,
 ) -> Ensemble:
     """Run `simulator` on each row of `design` that `directory` does not hold yet.
@@ -66,10 +71,13 @@ def run_simulator(
     priors
         As for `Ensemble`.
     executor
-        Any `concurrent.futures.Executor`, which is left open. By default, each of `n_workers`
-        local processes (one a core) takes a run at a time, and a crash costs only that run.
+        Any `concurrent.futures.Executor` or a `distributed.Client`, which is left open. By default,
+        each of `n_workers` local processes (one a core) takes a run at a time, and a crash costs
+        only that run.
     retry_failed
         Try the runs that failed before again. They always are if no run has succeeded.
+    chunks
+        Anything but None leaves the outputs in their files, as for `open_ensemble`.
     **options
         Passed to `Ensemble`.
     """
@@ -77,6 +85,10 @@ def run_simulator(
         raise TypeError(f"Expected the simulator as a function, got {type(simulator).__name__}.")
     if n_workers is not None and (executor is not None or n_workers < 1):
         raise ValueError(f"Expected either an executor or n_workers of 1 or more, got {n_workers}.")
+    if chunks is not None:
+        require_dask("chunks")
+    if executor is not None and hasattr(executor, "get_executor"):
+        executor = executor.get_executor(pure=False)
     inspect.signature(Ensemble).bind(design, None, priors, **options)  # Not after hours of runs.
     design = labelled_design(design)
     check_run_count(len(design))
@@ -112,7 +124,7 @@ def run_simulator(
     if not paths:
         first = next(iter(jobs.values())).failure.read_text(encoding="utf-8")
         raise RuntimeError(f"All {len(jobs)} runs failed. The first: {first}")
-    fields, unreadable = read_runs(paths, lambda dataset: dataset, {})
+    fields, unreadable = read_runs(paths, as_dataset, {}, lazy=chunks is not None)
     return assemble(design, fields, failures | unreadable, priors, options)
 
 
@@ -152,6 +164,8 @@ def _agree(left: pd.Series, right: pd.Series) -> bool:
 
 def _run(simulator: Simulator, job: _Job) -> Unwritten:
     """Make one run, on a worker. Return its file only if the worker cannot write it itself."""
+    if job.output.exists():  # Dask repeats a task whose worker died before it could report.
+        return {}
     try:
         path, content = job.output, _as_netcdf(simulator(dict(job.point)))
     except (Exception, SystemExit) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from .._types import Floats
+from .._types import Floats, Ints
 from . import runs
 from ._messages import listing, warn
 from .layout import Labelled, Layout, positions_in, template_of
+from .lazy import convert_runs, is_lazy
 from .screening import dominant, screen
 from .space import ParameterSpace, as_names, read_columns
 from .transforms import to_emulated
@@ -32,7 +34,8 @@ class Ensemble:
         index. Columns that are neither parameters nor controls are ignored.
     outputs
         A DataArray or Dataset with a ``run`` dimension, or an (n, ...) array. Rows meet runs by
-        label where ``run`` has a coordinate, and otherwise by position.
+        label where ``run`` has a coordinate, and otherwise by position. Outputs that are backed
+        by Dask stay lazy, and are read again whenever they are needed.
     priors
         For each parameter, a pair (a uniform range) or ``pm.X.dist(...)``.
     controls
@@ -51,7 +54,8 @@ class Ensemble:
     Attributes
     ----------
     matrix
-        The read-only (n, ℓ) outputs on the emulated scale, a run on each row.
+        The read-only (n, ℓ) outputs on the emulated scale, a run on each row. A Dask array if the
+        outputs were.
     dropped
         Why each run that was set aside went, by label.
     """
@@ -88,7 +92,7 @@ class Ensemble:
             )
         design, absent = runs.pair_runs(runs.labelled_design(design), first)
 
-        arrays = {name: array.to_numpy() for name, array in fields.items()}
+        arrays = {k: a.data if is_lazy(a.data) else a.to_numpy() for k, a in fields.items()}
         reasons, indices, n_patchy = screen(arrays, limits)
         dropped = {label: (failures or {}).get(label, "no output") for label in absent}
         dropped |= {design.index.tolist()[i]: reasons[i] for i in sorted(reasons)}
@@ -109,12 +113,7 @@ class Ensemble:
         is_dataset = isinstance(outputs, xr.Dataset)
         attrs = dict(outputs.attrs) if isinstance(outputs, xr.Dataset) else {}
         layout = Layout(templates, indices, transforms, is_dataset, attrs)
-        matrix = np.empty((len(kept), layout.size))
-        for name, part in layout.fields.items():
-            cells = slice(None) if indices[name].size == templates[name].size else indices[name]
-            for row, i, label in zip(matrix, kept, design.index, strict=True):
-                run = np.ravel(arrays[name][i])[cells].astype(float, copy=False)
-                row[part] = to_emulated(run, transforms[name], f"{name!r} of run {label}")
+        matrix = _gather(arrays, kept, design.index.tolist(), layout)
         self._set(space, layout, design, matrix, dropped)
         far = np.any([dominant(matrix[:, part]) for part in layout.fields.values()], axis=0)
         _report(dropped, len(kept), n_patchy, [] if blow_up else list(design.index[far]))
@@ -161,8 +160,14 @@ class Ensemble:
     @property
     def outputs(self) -> Labelled:
         """The outputs of the runs kept, labelled and in the user's units."""
-        rows = self.layout.to_user(self.matrix)
-        return self.layout.label(rows, ["run"], {"run": self.design.index.to_numpy()})
+        layout, coords = self.layout, {"run": self.design.index.to_numpy()}
+        if not is_lazy(self.matrix):
+            return layout.label(layout.to_user(self.matrix), ["run"], coords)
+        fields = {
+            name: convert_runs(partial(_user_field, layout, name), self.matrix, template.shape)
+            for name, template in layout.templates.items()
+        }
+        return layout.wrap(fields, ["run"], coords)
 
     def select(self, runs: ArrayLike) -> Self:
         """Return the runs picked by a boolean mask or by positions, on the same cells."""
@@ -202,10 +207,7 @@ class Ensemble:
         design = pd.concat(designs)
         _check_remainder(len(design), dropped, indices)
 
-        matrix, start = np.empty((len(design), shared.sum())), 0
-        for wave, source in zip(ensembles, sources[:, shared], strict=True):
-            out = matrix[start : (start := start + wave.n_runs)]
-            np.take(wave.matrix, source, axis=1, out=out, mode="clip")  # "raise" would buffer.
+        matrix = _join([wave.matrix for wave in ensembles], sources[:, shared])
         layout = replace(first.layout, indices=indices)
         return cls.from_parts(first.space, layout, design, matrix, dropped)
 
@@ -215,6 +217,62 @@ class Ensemble:
             f"{listing(self.space.columns)}; {self.layout.size:,} cells ({self.n_masked:,} masked) "
             f"of {listing(self.layout.fields)}>"
         )
+
+
+def _gather(arrays: Mapping[str, Any], kept: list[int], labels: list[Any], layout: Layout) -> Any:
+    """Return the matrix of the runs at the positions `kept`: lazy if any of `arrays` is."""
+    cells = {
+        name: slice(None) if index.size == layout.templates[name].size else index
+        for name, index in layout.indices.items()
+    }
+    convert = {k: partial(_emulated, k, cells[k], layout.transforms[k], labels) for k in arrays}
+    if any(map(is_lazy, arrays.values())):
+        import dask.array as da
+
+        parts = [
+            convert_runs(convert[name], da.asarray(array)[kept], layout.indices[name].shape)
+            for name, array in arrays.items()
+        ]
+        return da.hstack(parts)
+    matrix = np.empty((len(kept), layout.size))
+    for name, part in layout.fields.items():
+        for row, i in enumerate(kept):
+            matrix[row, part] = convert[name](arrays[name][i : i + 1], slice(row, row + 1))[0]
+    return matrix
+
+
+def _emulated(
+    name: str, cells: Ints | slice, transform: str, labels: list[Any], batch: Any, rows: slice
+) -> Floats:
+    """Return the unmasked cells of one field of some runs, on the emulated scale."""
+    values = batch.reshape(len(batch), -1)[:, cells].astype(float, copy=False)
+    return to_emulated(values, transform, f"{name!r} of run {', '.join(map(str, labels[rows]))}")
+
+
+def _user_field(layout: Layout, name: str, batch: Floats, _: slice) -> Floats:
+    return layout.unmask(layout.to_user(batch), name)
+
+
+def _join(matrices: list[Any], sources: Ints) -> Any:
+    """Stack the columns `sources[k]` of each of `matrices`: lazily if any of them is lazy."""
+    if any(map(is_lazy, matrices)):
+        import dask.array as da
+
+        return da.vstack(
+            [
+                convert_runs(partial(_take, source), da.asarray(matrix), source.shape)
+                for matrix, source in zip(matrices, sources, strict=True)
+            ]
+        )
+    joined, start = np.empty((sum(map(len, matrices)), sources.shape[1])), 0
+    for matrix, source in zip(matrices, sources, strict=True):
+        out = joined[start : (start := start + len(matrix))]
+        np.take(matrix, source, axis=1, out=out, mode="clip")  # "raise" would buffer.
+    return joined
+
+
+def _take(columns: Ints, batch: Floats, _: slice) -> Floats:
+    return batch.take(columns, axis=1)
 
 
 def _columns_in(source: Layout, target: Layout) -> Any:

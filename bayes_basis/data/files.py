@@ -4,7 +4,9 @@ import string
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,13 @@ from .._progress import progress
 from ._messages import listing, suggestion
 from .ensemble import Ensemble
 from .layout import UNNAMED, Labelled, positions_in
+from .lazy import require_dask, results, shared, task
 from .runs import check_run_count, check_unique
 from .space import ParameterSpace, as_names, read_columns
 from .tables import PathLike, read_design
 
 _LABEL_COLUMNS = ("run", "run_id", "runid", "run id", "id", "member", "")
+_ONE_FILE = RLock()  # The netCDF library is not thread-safe, and Dask's workers have threads.
 
 
 def open_ensemble(
@@ -31,6 +35,7 @@ def open_ensemble(
     preprocess: Callable[[xr.Dataset], Labelled] | None = None,
     run_column: str | None = None,
     open_kwargs: Mapping[str, Any] | None = None,
+    chunks: Any = None,
     **options: Any,
 ) -> Ensemble:
     """Open a design and its runs. Missing, damaged and unfinished runs are set aside by name.
@@ -54,9 +59,14 @@ def open_ensemble(
         or ``member``, or an unnamed one, or a DataFrame's index.
     open_kwargs
         Passed to `xarray.open_dataset`, such as ``{"decode_times": False}``.
+    chunks
+        Anything but None leaves the outputs on disk, for Dask to read as they are needed. A store
+        is cut as by `xarray.open_dataset`, best with ``{"run": 1}``; a run's own file is one chunk.
     **options
         Passed to `Ensemble`.
     """
+    if chunks is not None:
+        require_dask("chunks")
     names = ParameterSpace.from_priors(priors).names + as_names(options.get("controls", ()))
     pattern = str(Path(outputs).expanduser())
     parts = [] if Path(pattern).exists() else list(string.Formatter().parse(pattern))
@@ -69,17 +79,14 @@ def open_ensemble(
     table = design if isinstance(design, pd.DataFrame) else read_design(design, names)
     table = _index_by_run(table, names, run_column, next(iter(slots), ""), table is design)
     check_run_count(len(table))
-
-    def prepare(dataset: xr.Dataset) -> Labelled:
-        dataset = _pick(dataset, variables)
-        return preprocess(dataset) if preprocess else dataset
-
+    prepare = partial(_prepare, variables, preprocess)
     if slots:
         paths = {label: Path(_fill(parts, label)) for label in table.index}
-        fields, failures = read_runs(paths, prepare, open_kwargs or {})
+        fields, failures = read_runs(paths, prepare, open_kwargs or {}, lazy=chunks is not None)
     else:
-        with _open(Path(pattern), open_kwargs or {}) as store:
+        with _open(Path(pattern), {"chunks": chunks, **(open_kwargs or {})}) as store:
             fields, failures = _from_store(as_dataset(prepare(store)), table, run_column), {}
+            fields = fields.load() if chunks is None else fields
     single = variables is None or isinstance(variables, str)
     return assemble(table, fields, failures, priors, options, single=single)
 
@@ -103,32 +110,38 @@ def read_runs(
     paths: Mapping[Hashable, Path],
     prepare: Callable[[xr.Dataset], Labelled],
     open_kwargs: Mapping[str, Any],
+    *,
+    lazy: bool = False,
 ) -> tuple[xr.Dataset, dict[Hashable, str]]:
     """Stack the runs that can be read, on their commonest grid. Say why the others cannot."""
-    runs, failures = {}, {}
-    for label, path in progress(paths.items(), "Reading runs", len(paths)):
-        try:
-            with _open(path, open_kwargs) as dataset:
-                run = as_dataset(prepare(dataset)).load()
-            run = run.squeeze("run") if run.sizes.get("run") == 1 else run
-            runs[label] = run.drop_vars("run", errors="ignore")
-        except FileNotFoundError:
-            failures[label] = f"no file {path}"
-        except (OSError, ValueError, TypeError, LookupError, RuntimeError) as error:
-            failures[label] = f"cannot read {path}: {error}"
+    read = partial(_read_run, prepare, open_kwargs)
+    if lazy:
+        inspect = shared(partial(_attempt, partial(_outline, read)))
+        outcomes = results([task(inspect, path) for path in paths.values()])
+    else:
+        outcomes = (_attempt(read, path) for path in paths.values())
+    runs, failures, grids = {}, {}, {}
+    outlines: dict[Hashable, xr.Dataset] = {}  # Runs on one grid share their coordinates.
+    for label, outcome in zip(paths, progress(outcomes, "Reading runs", len(paths)), strict=True):
+        if isinstance(outcome, str):
+            failures[label] = outcome
+            continue
+        grids[label] = _grid(outcome)
+        kind = grids[label], *outcome.dtypes.values()
+        runs[label] = outlines.setdefault(kind, outcome) if lazy else outcome
     if not runs:
         raise ValueError(
             f"None of the {len(paths)} runs can be read. The first: "
             f"{next(iter(failures.values()), 'the design is empty')}"
         )
-    grids = {label: _grid(run) for label, run in runs.items()}
     counts = Counter(grids.values())
     # Among equally common grids the largest wins, since a run that stops early has a smaller one.
     reference = max(runs, key=lambda label: (counts[grids[label]], runs[label].nbytes))
     usual, n_read = runs[reference], len(runs)
     for label in [label for label in runs if grids[label] != grids[reference]]:
         try:
-            runs[label] = _conform(runs[label], usual)
+            conformed = _conform(runs[label], usual)
+            runs[label] = _blank(conformed) if lazy else conformed
         except ValueError as error:
             failures[label] = reason = f"{paths[label]} is unlike run {reference}: {error}"
             del runs[label]
@@ -137,7 +150,14 @@ def read_runs(
             f"Expected most runs on one grid, but only {len(runs)} of {n_read} are. {reason} Use "
             "`preprocess` to select, interpolate or drop what differs."
         )
-    return _stack(runs, usual), failures
+    labels = list(runs)
+    dtypes = {k: np.result_type(*{run[k].dtype for run in runs.values()}) for k in usual.data_vars}
+    if lazy:
+        stacks = _stack_lazily([paths[label] for label in labels], read, usual, dtypes)
+    else:
+        stacks = _stack(runs, usual, dtypes)
+    arrays = {k: (("run", *usual[k].dims), stack, usual[k].attrs) for k, stack in stacks.items()}
+    return xr.Dataset(arrays, usual.coords, usual.attrs).assign_coords(run=labels), failures
 
 
 def as_dataset(fields: Labelled) -> xr.Dataset:
@@ -145,6 +165,41 @@ def as_dataset(fields: Labelled) -> xr.Dataset:
     if isinstance(fields, xr.DataArray):
         return fields.to_dataset(name=UNNAMED if fields.name is None else fields.name)
     return fields
+
+
+def _prepare(variables: Any, preprocess: Any, dataset: xr.Dataset) -> Labelled:
+    dataset = _pick(dataset, variables)
+    return preprocess(dataset) if preprocess else dataset
+
+
+def _read_run(
+    prepare: Callable[[xr.Dataset], Labelled], open_kwargs: Mapping[str, Any], path: Path
+) -> xr.Dataset:
+    with _ONE_FILE, _open(path, open_kwargs) as dataset:
+        run = as_dataset(prepare(dataset)).load()
+    run = run.squeeze("run") if run.sizes.get("run") == 1 else run
+    return run.drop_vars("run", errors="ignore")
+
+
+def _attempt(read: Callable[[Path], xr.Dataset], path: Path) -> xr.Dataset | str:
+    """Return the run, or why it cannot be read."""
+    try:
+        return read(path)
+    except FileNotFoundError:
+        return f"no file {path}"
+    except (OSError, ValueError, TypeError, LookupError, RuntimeError) as error:
+        return f"cannot read {path}: {error}"
+
+
+def _outline(read: Callable[[Path], xr.Dataset], path: Path) -> xr.Dataset:
+    return _blank(read(path))
+
+
+def _blank(run: xr.Dataset) -> xr.Dataset:
+    """Return the run's labels, over values that take no memory here or on their way."""
+    import dask.array as da
+
+    return run.copy(data={k: da.zeros(a.shape, dtype=a.dtype) for k, a in run.data_vars.items()})
 
 
 def _open(path: Path, open_kwargs: Mapping[str, Any]) -> xr.Dataset:
@@ -222,25 +277,40 @@ def _conform(run: xr.Dataset, usual: xr.Dataset) -> xr.Dataset:
     return xr.Dataset(arrays)
 
 
-def _stack(runs: dict[Hashable, xr.Dataset], usual: xr.Dataset) -> xr.Dataset:
-    """Stack `runs`, emptying the dict on the way so that each is held once."""
-    labels = list(runs)
-    stacks = {
-        name: np.empty(
-            (len(runs), *array.shape), np.result_type(*{r[name].dtype for r in runs.values()})
-        )
-        for name, array in usual.data_vars.items()
-    }
-    for i, label in enumerate(labels):
+def _stack(runs: dict[Hashable, xr.Dataset], usual: xr.Dataset, dtypes: Mapping) -> dict:
+    """Stack each field of `runs`, emptying the dict on the way so that each is held once."""
+    stacks = {k: np.empty((len(runs), *usual[k].shape), dtype) for k, dtype in dtypes.items()}
+    for i, label in enumerate(list(runs)):
         run = runs.pop(label)
         for name, stack in stacks.items():
             stack[i] = run.variables[name].values
-    arrays = {k: (("run", *usual[k].dims), stack, usual[k].attrs) for k, stack in stacks.items()}
-    return xr.Dataset(arrays, usual.coords, usual.attrs).assign_coords(run=labels)
+    return stacks
+
+
+def _stack_lazily(
+    paths: list[Path], read: Callable[[Path], xr.Dataset], usual: xr.Dataset, dtypes: Mapping
+) -> dict:
+    """Return each field as a Dask array that reads a file for each run."""
+    import dask.array as da
+
+    reread = shared(partial(_reread, read, usual, dtypes))
+    runs = [task(reread, path) for path in paths]
+    return {
+        name: da.concatenate([da.from_delayed(r[name], (1, *usual[name].shape), t) for r in runs])
+        for name, t in dtypes.items()
+    }
+
+
+def _reread(
+    read: Callable[[Path], xr.Dataset], usual: xr.Dataset, dtypes: Mapping, path: Path
+) -> dict:
+    run = read(path)
+    run = run if _grid(run) == _grid(usual) else _conform(run, usual)
+    return {name: run[name].values.astype(t, copy=False)[None] for name, t in dtypes.items()}
 
 
 def _from_store(store: xr.Dataset, design: pd.DataFrame, run_column: str | None) -> xr.Dataset:
-    """Load a store, with its run dimension named ``run`` and labelled as the design is."""
+    """Return a store, with its run dimension named ``run`` and labelled as the design is."""
     found = [dim for dim in (run_column, *_LABEL_COLUMNS) if dim in store.dims]
     if found and "run" not in store.dims:
         store = store.rename({found[0]: "run"})
@@ -252,7 +322,7 @@ def _from_store(store: xr.Dataset, design: pd.DataFrame, run_column: str | None)
             "The store's runs have no labels and the design's rows are not in the order of theirs, "
             "so they cannot be paired. Add the coordinate `run` in `preprocess`."
         )
-    return store.load()
+    return store
 
 
 def _labels(labels: Any) -> pd.Index:

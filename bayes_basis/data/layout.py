@@ -79,20 +79,27 @@ class Layout:
         leading = rows.shape[:-1]
         if len(leading) != len(dims) or rows.shape[-1] != self.size:
             raise ValueError(f"Expected an array {(*dims, self.size)}, got {rows.shape}.")
-        arrays = {}
-        for name, template in self.templates.items():
-            values = rows[..., self.fields[name]]
-            if values.shape[-1] < template.size:
-                filled = np.full((*leading, template.size), np.nan)
-                filled[..., self.indices[name]] = values
-                values = filled
-            arrays[name] = xr.DataArray(
-                values.reshape(leading + template.shape),
-                coords=template.coords,
-                dims=(*dims, *template.dims),
-                name=template.name,
-                attrs=template.attrs,
+        return self.wrap({name: self.unmask(rows, name) for name in self.templates}, dims, coords)
+
+    def unmask(self, rows: Floats, name: str) -> Floats:
+        """Return one field of (..., ℓ) `rows` in the shape of its template, with NaN if masked."""
+        template, values = self.templates[name], rows[..., self.fields[name]]
+        if values.shape[-1] < template.size:
+            filled = np.full((*rows.shape[:-1], template.size), np.nan)
+            filled[..., self.indices[name]] = values
+            values = filled
+        return values.reshape(rows.shape[:-1] + template.shape)
+
+    def wrap(
+        self, fields: Mapping[str, Any], dims: Sequence[str], coords: Mapping[Any, Any] | None
+    ) -> Labelled:
+        """Label the results of `unmask`, which may be lazy."""
+        arrays = {
+            name: xr.DataArray(fields[name], t.coords, (*dims, *t.dims), attrs=t.attrs).rename(
+                t.name
             )
+            for name, t in self.templates.items()
+        }
         labelled = xr.Dataset(arrays, attrs=self.attrs) if self.is_dataset else arrays.popitem()[1]
         return labelled.assign_coords(coords) if coords else labelled
 

@@ -99,7 +99,9 @@ class Prior:
         import pymc as pm
 
         if self.family == _TABULATED:
-            return self._law.distribution()
+            variable = self._law.distribution()
+            variable.tag.table = self.arguments  # Tabulating it again would change it a little.
+            return variable
         keywords = zip(_FAMILIES[self.family].keywords, self.arguments, strict=True)
         # PyMC picks a one-sided transform only where the other bound is left out.
         finite = {key: np.float64(value) for key, value in keywords if np.isfinite(value)}
@@ -165,6 +167,8 @@ def _describe(variable: Any, name: str) -> tuple[str, tuple[float, ...]]:
             f"The prior of {name} is improper, so it cannot be sampled. Give a range "
             "(lower, upper) or a proper distribution."
         )
+    if hasattr(variable.tag, "table"):
+        return _TABULATED, variable.tag.table
     for family, (keywords, _) in _FAMILIES.items():
         if isinstance(op, getattr(pm, family)):
             inputs = op.dist_params(variable.owner)

@@ -1,14 +1,24 @@
 """Which runs failed or blew up, and which cells the others all have."""
 
 from collections.abc import Container, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._types import Bools, Floats, Ints
+from .lazy import map_runs
 
 INCOMPLETE = 0.1
 """The share of a field's usual cells that a run may lack before it counts as failed."""
+
+
+class _Survey(NamedTuple):
+    """One run's largest finite magnitude, whether it holds +∞, and a bit for each cell it lacks."""
+
+    peak: float
+    overflowed: bool
+    gap: Any
 
 
 def screen(
@@ -28,12 +38,13 @@ def screen(
         The number of masked cells that only some of those runs lack.
     """
     reasons: dict[int, str] = {}
-    gaps = {name: _gaps(runs) for name, runs in fields.items()}
+    surveys = {name: map_runs(_survey, runs) for name, runs in fields.items()}
+    gaps = {k: {i: s.gap for i, s in enumerate(surveys[k]) if s.gap is not None} for k in fields}
     for name, runs in fields.items():
         for i, reason in _incomplete(gaps[name], len(runs), runs[0].size).items():
             reasons.setdefault(i, f"{name!r} {reason}")
-    for name, runs in fields.items():
-        peaks = _peaks(runs, reasons)
+    for name in fields:
+        peaks = _peaks(surveys[name], reasons)
         limit = limits[name]
         for i in np.flatnonzero(blown_up(peaks) if limit is None else peaks >= limit).tolist():
             usual = np.nanmedian(peaks)
@@ -66,33 +77,36 @@ def blown_up(peaks: Floats) -> Bools:
 
 def dominant(rows: Floats) -> Bools:
     """Flag the rows that lie 50 times farther from a typical row than three quarters of them do."""
-    typical = rows[np.argsort([row.sum() for row in rows])[len(rows) // 2]]
-    distances = np.array([np.linalg.norm(row - typical) for row in rows])
+    typical = np.asarray(rows[np.argsort(map_runs(np.sum, rows))[len(rows) // 2]])
+    distances = np.array(map_runs(partial(_distance, typical), rows))
     usual = np.quantile(distances, 0.75, method="lower")
     return (distances > 50 * usual) & (len(rows) >= 8)
 
 
-def _peaks(runs: Any, skip: Container[int]) -> Floats:
+def _distance(typical: Floats, row: Floats) -> float:
+    return float(np.linalg.norm(row - typical))
+
+
+def _survey(run: Any) -> _Survey:
+    run, gap = np.ravel(run), None
+    top, bottom, overflowed = float(run.max()), float(run.min()), False
+    if not np.isfinite([top, bottom]).all():
+        finite = np.isfinite(run)
+        gap, overflowed = np.packbits(~finite), bool(np.fmax.reduce(run) == np.inf)
+        top = bottom = float(np.abs(run[finite]).max(initial=0))
+    return _Survey(max(abs(top), abs(bottom)), overflowed, gap)
+
+
+def _peaks(surveys: list[_Survey], skip: Container[int]) -> Floats:
     """Return each run's largest magnitude, or NaN for those to `skip`.
 
     Minus infinity, the log of zero, is a gap rather than a blow-up. So is infinity, if most runs
     have it.
     """
-    peaks, overflowed = np.full(len(runs), np.nan), np.zeros(len(runs), dtype=bool)
-    for i in (i for i in range(len(runs)) if i not in skip):
-        run = np.asarray(runs[i])
-        top, bottom = np.fmax.reduce(run, axis=None), np.fmin.reduce(run, axis=None)
-        overflowed[i] = top == np.inf
-        if np.isinf(top) or np.isinf(bottom):
-            top = bottom = np.abs(run[np.isfinite(run)]).max()
-        peaks[i] = max(abs(float(top)), abs(float(bottom)))
+    kept = np.array([i not in skip for i in range(len(surveys))])
+    peaks = np.where(kept, [survey.peak for survey in surveys], np.nan)
+    overflowed = kept & [survey.overflowed for survey in surveys]
     return np.where(overflowed, np.inf, peaks) if overflowed.mean() < 0.5 else peaks
-
-
-def _gaps(runs: Any) -> dict[int, Any]:
-    """Return, for the runs that lack any cell, one bit a cell that says whether it is lacking."""
-    masks = (~np.isfinite(np.asarray(run)).ravel() for run in runs)
-    return {i: np.packbits(mask) for i, mask in enumerate(masks) if mask.any()}
 
 
 def _count(gaps: list[Any], size: int) -> Any:
@@ -106,10 +120,10 @@ def _incomplete(gaps: Mapping[int, Any], n_runs: int, size: int) -> dict[int, st
     """Find the runs that lack every cell, or many of those that most other runs have."""
     empty = {i for i, gap in gaps.items() if np.bitwise_count(gap).sum() == size}
     reasons = dict.fromkeys(sorted(empty), "has no finite values")
-    partial = {i: gap for i, gap in gaps.items() if i not in empty}
-    usual = 2 * _count(list(partial.values()), size) < n_runs - len(empty)
+    patchy = {i: gap for i, gap in gaps.items() if i not in empty}
+    usual = 2 * _count(list(patchy.values()), size) < n_runs - len(empty)
     packed, n_usual = np.packbits(usual), np.count_nonzero(usual)
-    for i, gap in partial.items():
+    for i, gap in patchy.items():
         if (lacking := int(np.bitwise_count(gap & packed).sum())) > INCOMPLETE * n_usual:
             reasons[i] = f"lacks {lacking} of the {n_usual} cells that most runs have"
     return reasons

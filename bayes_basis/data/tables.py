@@ -3,8 +3,10 @@
 import csv
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -37,17 +39,26 @@ def write_design(design: pd.DataFrame, path: PathLike, *, overwrite: bool = Fals
     write_atomically(path, content)
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft to write, which takes the place of `path` only once it is whole on disk."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    draft.touch(exist_ok=False)
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Write a file that, whatever stops the process, is either whole or as it was before."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def read_design(path: PathLike, names: Sequence[str]) -> pd.DataFrame:

@@ -74,9 +74,9 @@ def fit_emulator(
     check_metric("projection", projection)
     robust, n = method == "robust", ensemble.n_runs
     trainer = Trainer(ensemble.inputs, find_groups(ensemble.inputs), robust)
-    span = Span(ensemble.matrix, ensemble.matrix.mean(axis=0), _patterns(ensemble, basis))
+    span = Span.of(ensemble.matrix, _patterns(ensemble, basis))
     alignment = observations.experiments()[0][1].align(ensemble) if observations else None
-    geometry = span.measure(alignment, alignment.factor()) if alignment else None
+    geometry = span.measure(alignment) if alignment else None
     by_the_paper = rotate is True or variance_floors is not None or not robust
     if alignment is None or geometry is None:
         weighted = unweighted_metric(span, ensemble.layout)

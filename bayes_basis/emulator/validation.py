@@ -190,13 +190,13 @@ def validate(
     alignment = observations.experiments()[0][1].align(own) if observations else None
     factor = alignment.factor() if alignment else None
 
-    n, layout, centre = ensemble.n_runs, own.layout, ensemble.matrix.mean(axis=0)
+    n, layout, centre = ensemble.n_runs, own.layout, np.asarray(ensemble.matrix.mean(axis=0))
     starts = [part.start for part in layout.fields.values()]
-    varies = np.ptp(own.matrix, axis=0) > 0
+    varies = np.asarray(np.ptp(own.matrix, axis=0) > 0)
     misses, spreads = np.empty((2, n, len(starts)))
     coverage, w_error = np.empty((2, n))
     for runs, mean, variance in _predictions(emulator, ensemble, np.arange(n)):
-        true = ensemble.matrix[runs]
+        true = np.asarray(ensemble.matrix[runs])
         errors = true - mean
         if alignment and factor:
             whitened = factor.whiten(alignment.observe(errors))

@@ -130,7 +130,7 @@ def _reachable(
     views = []
     for errors in progress(credible_errors(observations), "Whitening"):
         alignment = observations.fix(errors).align(emulator.ensemble)
-        geometry = emulator.basis.span.measure(alignment, alignment.factor())
+        geometry = emulator.basis.span.measure(alignment)
         views.append(_View(alignment, geometry, Yardstick.measure(emulator, geometry)))
     excesses = [overreach(bound, risk, view.yardstick, view.geometry) for view in views]
     if min(excesses) < 1:
