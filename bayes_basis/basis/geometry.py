@@ -14,7 +14,7 @@ from bayes_basis.cov import Factor
 from bayes_basis.data import Alignment
 from bayes_basis.data.lazy import convert_runs, is_lazy, map_cells
 
-_BATCH = 2**24  # numbers transformed at a time
+_BATCH = 2**22  # numbers transformed at a time
 _PANEL = 2048  # cells factorised at a time, to stay in cache
 
 

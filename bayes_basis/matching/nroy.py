@@ -2,21 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_basis._progress import progress
 from bayes_basis._types import Bools, Floats, Seed
-from bayes_basis.data import Observations, ParameterSpace
+from bayes_basis.data import Ensemble, Observations, ParameterSpace
 from bayes_basis.data.space import Points
 from bayes_basis.emulator import FieldEmulator
 from bayes_basis.emulator.prediction import check_count
+from bayes_basis.matching.planning import Outlook, choose_runs, outlook
 from bayes_basis.matching.region import Region, Volume
+from bayes_basis.matching.remote import on_workers, without_fields
 from bayes_basis.matching.search import fill_cube
-from bayes_basis.matching.wave import Wave
+from bayes_basis.matching.wave import BasisWave, Wave
 
+MAX_DESIGN = 1000
+_CANDIDATES = 600
+_NEAR = 3.0  # a score, where 1 is the edge
 _CHUNK = 2**16  # points converted at a time
 
 
@@ -65,17 +71,19 @@ class NROY:
         """The share of the prior's mass that is left."""
         return self.volume.fraction
 
-    def implausibility(self, points: Points) -> Floats:
-        """This wave's full-field I(x). Only inside the earlier waves' space does it mean much."""
-        return self._in_chunks(self.waves[-1].implausibility, points, float)
+    def implausibility(self, points: Points, *, client: Any = None) -> Floats:
+        """This wave's full-field I(x). Only inside the earlier waves' space does it mean much.
 
-    def contains(self, points: Points) -> Bools:
-        """Whether each point is in the priors' support and kept by every wave."""
-        return self._in_chunks(
-            lambda values: self.space.supports(values) & (self.score(values, 1.0) <= 1),
-            points,
-            bool,
-        )
+        A `distributed.Client` shares the points among its workers.
+        """
+        return self._in_chunks(NROY._implausibility, points, client)
+
+    def contains(self, points: Points, *, client: Any = None) -> Bools:
+        """Whether each point is in the priors' support and kept by every wave.
+
+        A `distributed.Client` shares the points among its workers.
+        """
+        return self._in_chunks(NROY._contains, points, client)
 
     def explain(self, points: Points) -> pd.DataFrame:
         """The first `wave` that ruled out each point, and the `field` that it matched worst.
@@ -98,6 +106,37 @@ class NROY:
         check_count("n", n)
         unit = self.region.sample(n, np.random.default_rng(random_seed))
         return self.space.frame(self.space.from_unit(unit))
+
+    def design(self, n: int, *, random_seed: Seed = None) -> pd.DataFrame:
+        """Runs for the next wave, all inside this space.
+
+        Half fill the space, and half fill the part that the likelihood favours. Within each, runs
+        go where the emulator is least certain relative to the errors.
+        """
+        check_count("n", n)
+        if n > MAX_DESIGN:
+            raise ValueError(f"A design has at most {MAX_DESIGN} runs, but {n:,} were asked for.")
+        rng, size = np.random.default_rng(random_seed), max(_CANDIDATES, 2 * n)
+        unit, allowed = prior_population(self.space, self, size, rng)
+        wave, match, pools = self.waves[-1], None, [slice(0, size)]
+        if isinstance(wave, BasisWave):
+            match = wave.match
+            unit = np.vstack([unit, match.search(unit, allowed, rng, moves=4).unit[-1]])
+            pools.append(slice(size, 2 * size))
+        values = self.space.from_unit(unit)
+        return self.space.frame(values[choose_runs(match, values, unit, (pools * n)[:n])])
+
+    def outlook(self, *, random_seed: Seed = 0) -> Outlook:
+        """Whether another wave is worth running: the emulator's variance here, against W."""
+        wave, rng = self.waves[-1], np.random.default_rng(random_seed)
+        if not isinstance(wave, BasisWave):
+            raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
+        return outlook(wave.match, self.space.from_unit(self.region.sample(_CANDIDATES, rng)), rng)
+
+    def useful_runs(self, ensemble: Ensemble) -> Ensemble:
+        """The runs of an earlier wave that are in or near this space, to pool with new ones."""
+        scores = self.score(self.space.values(ensemble.design, controls=False))
+        return ensemble.select(scores <= max(_NEAR, scores.min()))
 
     def up_to(self, wave: int) -> "NROY":
         """The space as it was after that wave, counting from 1."""
@@ -126,16 +165,27 @@ class NROY:
     def _for_wave(self, wave: Wave, values: Floats) -> Floats:
         return reorder(values, self.space, wave.emulator.ensemble.space)
 
+    def _implausibility(self, values: Floats) -> Floats:
+        return self.waves[-1].implausibility(values)
+
+    def _contains(self, values: Floats) -> Bools:
+        return self.space.supports(values) & (self.score(values, 1.0) <= 1)
+
     def _in_chunks(
-        self, function: Callable[[Floats], np.ndarray], points: Points, dtype: type
+        self, method: Callable[["NROY", Floats], np.ndarray], points: Points, client: Any
     ) -> np.ndarray:
-        if not isinstance(points, pd.DataFrame) or len(points) <= _CHUNK:
-            return function(self.space.values(points, controls=False))
-        result: np.ndarray = np.empty(len(points), dtype)
-        for start in progress(range(0, len(points), _CHUNK), "Screening"):
-            part = slice(start, start + _CHUNK)
-            result[part] = function(self.space.values(points.iloc[part], controls=False))
-        return result
+        chunks = [points]
+        if isinstance(points, pd.DataFrame) and len(points) > _CHUNK:
+            chunks = [points.iloc[i : i + _CHUNK] for i in range(0, len(points), _CHUNK)]
+        batches = (self.space.values(chunk, controls=False) for chunk in chunks)
+        if client is not None:
+            light = NROY(tuple(map(without_fields, self.waves)), self.seed)
+            answers = on_workers(partial(method, light), list(batches), client)
+        elif len(chunks) == 1:
+            return method(self, next(batches))
+        else:
+            answers = (method(self, batch) for batch in batches)
+        return np.concatenate(list(progress(answers, "Screening", len(chunks))))
 
 
 def reorder(values: Floats, source: ParameterSpace, target: ParameterSpace) -> Floats:
