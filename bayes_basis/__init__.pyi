@@ -10,9 +10,13 @@ from .data import open_ensemble as open_ensemble
 from .data import run_simulator as run_simulator
 from .data import write_design as write_design
 from .emulator import Emulator as Emulator
+from .emulator import fit_cell_emulator as fit_cell_emulator
 from .emulator import fit_emulator as fit_emulator
 from .matching import NROY as NROY
 from .matching import EmptyNROYError as EmptyNROYError
 from .matching import TerminalCaseError as TerminalCaseError
 from .matching import history_match as history_match
 from .matching import rehearse as rehearse
+from .matching.cells import match_cells as match_cells
+from .storage import load as load
+from .storage import save as save
