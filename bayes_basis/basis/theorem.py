@@ -32,13 +32,9 @@ class Misfit(NamedTuple):
     normaliser: float  # log|C| + ℓ log 2π
     band: int  # sub-diagonals of H: none when the basis is orthogonal under C
 
-    def terms(
-        self, mean: Floats, variance: Floats, targets: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """I(x) − R and log|S|, from moments of shape (points, q) and, if given, a y for each."""
-        targets = self.target[None] if targets is None else targets
-        arrays = (np.require(array, float, ["C", "W"]) for array in (mean, variance, targets))
-        return _terms(self._replace(target=self.target.copy()), *arrays)
+    def terms(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """I(x) − R and log|S|, from coefficient moments of shape (points, q)."""
+        return _terms(self, np.ascontiguousarray(mean), np.ascontiguousarray(variance))
 
     def log_likelihood(self, quadratic: Floats, log_det: Floats) -> Floats:
         """log p(z|x), from the two `terms`."""
@@ -109,14 +105,10 @@ def _point_terms(
 
 
 @compiled()
-def _terms(
-    misfit: Misfit, mean: Floats, variance: Floats, targets: Floats
-) -> tuple[Floats, Floats]:
+def _terms(misfit: Misfit, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
     count, q = mean.shape
     quadratic, log_det, work = np.empty(count), np.empty(count), np.empty((q + 1, q))
     for p in range(count):
-        for k in range(q):
-            misfit.target[k] = targets[min(p, len(targets) - 1), k]
         quadratic[p], log_det[p] = _point_terms(misfit, mean[p], variance[p], work)
     return quadratic, log_det
 

@@ -10,13 +10,13 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Subspace
 from bayes_basis.basis.selection import Recipe
 from bayes_basis.emulator.groups import N_FOLDS, assign_folds
-from bayes_basis.emulator.kernel import pack
+from bayes_basis.emulator.kernel import moments_and_gradients, pack
 from bayes_basis.emulator.process import Process, condition_process, fit_hyperparameters
 
 MAX_AUTOMATIC_VECTORS = 30
 _LEAST_SIGNAL = 0.05  # variance against W below which a direction says nothing about x ...
 _LEAST_SHARE = 1e-4  # ... though it still counts for prediction above this share
-_LEAST_SKILL = 0.25
+_LEAST_SKILL = (0.2, 0.5)
 _PATIENCE = 3  # unskilled components in a row that end the search
 _FOLD_EVALUATIONS = 25
 _RUNS_PER_HYPERPARAMETER = 30  # with more runs than this, one fold barely moves the estimates
@@ -29,6 +29,7 @@ class Fold(NamedTuple):
     subspace: Subspace
     mean: Floats
     variance: Floats
+    slope: Floats  # of the mean, (held out, q, inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,23 +59,25 @@ class Trainer:
 
         return map_threads(fit_one, range(subspace.n_vectors))
 
-    def worthwhile(self, recipe: Recipe) -> list[Process]:
+    def worthwhile(self, recipe: Recipe, whitened: Floats) -> list[Process]:
         """Processes for the leading vectors that have signal against W and can be predicted."""
         n, d = self.inputs.shape
         most = min(MAX_AUTOMATIC_VECTORS, max(n // 4, min(d, n // 2)))
         subspace = recipe.subspace(np.arange(n), most)
-        lengths = np.sum((subspace.weights @ recipe.metric) ** 2, axis=1)
-        variances = subspace.scores.var(axis=0) * lengths
-        least = min(_LEAST_SIGNAL, _LEAST_SHARE * variances.sum())
-        candidates = 1 + int(np.flatnonzero(variances >= least)[-1])
+        variances, signal = (
+            subspace.scores.var(axis=0) * np.sum((subspace.weights @ rows) ** 2, axis=1)
+            for rows in (recipe.metric, whitened)
+        )
+        matters = (signal >= _LEAST_SIGNAL) | (variances >= _LEAST_SHARE * variances.sum())
+        candidates = 1 + int(np.flatnonzero(matters)[-1])
+        # Tuning d + 2 hyperparameters gives even noise some skill.
+        chance = np.clip(2.5 * (d + 2) / n, *_LEAST_SKILL)
         processes: list[Process] = []
         keep = 0
         while len(processes) < min(candidates, keep + _PATIENCE):
             batch = np.eye(subspace.n_vectors)[:candidates][len(processes) :][:4]
             processes += self.fit(subspace.turned(batch))
-            keep = max(
-                (k + 1 for k, p in enumerate(processes) if p.skill > _LEAST_SKILL), default=0
-            )
+            keep = max((k + 1 for k, p in enumerate(processes) if p.skill > chance), default=0)
         return processes[: max(keep, 1)]
 
     def finish(
@@ -110,7 +113,8 @@ class Trainer:
                 part = error_axes(part, recipe.metric, misses)
             nearest = np.abs(_directions(part, recipe.metric) @ vectors.T).argmax(axis=1)
             kernel = pack(self.fit(part, settings[nearest]))
-            folds.append(Fold(held_out, part, *kernel.moments(self.inputs[held_out])))
+            points = [moments_and_gradients(kernel, x)[:3] for x in self.inputs[held_out]]
+            folds.append(Fold(held_out, part, *map(np.array, zip(*points, strict=True))))
         return folds
 
 

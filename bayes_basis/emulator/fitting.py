@@ -100,7 +100,7 @@ def fit_emulator(
     share = variance_explained or (None if robust else _PAPER_SHARE)
     q = _requested_vectors(recipe, n_vectors, share)
     check_size(n, q or 1)
-    processes = [] if q else trainer.worthwhile(recipe)
+    processes = [] if q else trainer.worthwhile(recipe, geometry.rows if geometry else weighted)
     subspace = recipe.subspace(np.arange(n), q or len(processes))
 
     if rotate and geometry and kind != "own" and projection == "weighted":

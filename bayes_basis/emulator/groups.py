@@ -7,12 +7,12 @@ a new point would be (after Milà et al. 2022, nearest-neighbour distance matchi
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.spatial.distance import cdist, squareform
 
 from bayes_basis._types import Floats, Ints
 
 N_FOLDS = 5
-_CLOSE_ENOUGH = 0.85  # of a new point's distance
+_CLOSE_ENOUGH, _QUANTILES = 0.8, (0.15, 0.5)  # of a new point's distance, at these quantiles
 _LARGEST_MEAN_SIZE = 12
 _FEWEST_GROUPS = 2 * N_FOLDS
 
@@ -22,18 +22,18 @@ def find_groups(inputs: Floats) -> Ints:
     n = len(inputs)
     spread = inputs.std(axis=0)
     points = inputs / np.where(spread > 0, spread, 1)
-    condensed = pdist(points)
-    tree, distances = linkage(condensed, "average"), squareform(condensed)
+    distances = _distances(points, points)
+    tree = linkage(squareform(distances), "average")
     # New points have the design's margins but none of its structure. The fixed seed keeps the
     # fit a function of the ensemble alone.
     new_points = np.random.default_rng(0).permuted(np.sort(points, axis=0), axis=0)
-    wanted = _CLOSE_ENOUGH * np.median(cdist(new_points, points).min(axis=1))
+    wanted = _CLOSE_ENOUGH * np.quantile(_distances(new_points, points).min(axis=1), _QUANTILES)
 
     groups = fcluster(tree, 1e-3, "distance")  # replicates always go together
     fewest = max(_FEWEST_GROUPS, groups.max() // _LARGEST_MEAN_SIZE)
     while groups.max() > fewest:
         apart = np.where(groups[:, None] == groups, np.inf, distances).min(axis=1)
-        if np.median(apart) >= wanted:
+        if (np.quantile(apart, _QUANTILES) >= wanted).all():
             break
         groups = fcluster(tree, max(fewest, int(0.9 * groups.max())), "maxclust")
     if groups.max() < N_FOLDS:
@@ -42,6 +42,11 @@ def find_groups(inputs: Floats) -> Ints:
             f"{groups.max()}. About ten for each parameter is usual."
         )
     return np.asarray(groups - 1, dtype=np.intp)
+
+
+def _distances(points: Floats, others: Floats) -> Floats:
+    """Euclidean, times the share of inputs that differ: the one changed may well be inactive."""
+    return np.asarray(cdist(points, others) * cdist(points, others, "hamming"))
 
 
 def assign_folds(groups: Ints) -> Ints:

@@ -27,7 +27,7 @@ def ceilings(skill: Floats) -> Floats:
 def fit_factors(
     misfit: Misfit, mean: Floats, variance: Floats, log_weights: Floats, largest: Floats
 ) -> Floats:
-    """The factors, from coefficient moments at a weighted sample of the prior."""
+    """The factors on `variance`, from coefficient moments at a weighted sample of the prior."""
 
     def objective(log_factors: Floats) -> tuple[float, Floats]:
         inflated = misfit._replace(inflation=np.exp(log_factors))

@@ -76,9 +76,9 @@ class Match:
             return self
         unit, log_weights = search.pooled()
         mean, variance = self.moments(self.emulator.ensemble.space.from_unit(unit))
-        largest = ceilings(self.emulator.skill)
-        factors = fit_factors(self.misfit, mean, variance, log_weights, largest)
-        return replace(self, misfit=self.misfit._replace(inflation=factors))
+        common, largest = self.misfit.inflation, ceilings(self.emulator.skill)
+        factors = fit_factors(self.misfit, mean, variance * common, log_weights, largest)
+        return replace(self, misfit=self.misfit._replace(inflation=common * factors))
 
     def bounded(
         self, bound: Bound, risk: float, yardstick: Yardstick, geometry: Geometry, unit: Floats

@@ -1,7 +1,7 @@
 """The space that is not ruled out yet."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayes_basis._progress import progress
 from bayes_basis._types import Bools, Floats, Seed
-from bayes_basis.data import Ensemble, Observations, ParameterSpace
+from bayes_basis.data import Observations, ParameterSpace
 from bayes_basis.data.space import Points
 from bayes_basis.emulator import FieldEmulator
 from bayes_basis.emulator.prediction import check_count
@@ -22,7 +22,6 @@ from bayes_basis.matching.wave import BasisWave, Wave
 
 MAX_DESIGN = 1000
 _CANDIDATES = 600
-_NEAR = 3.0  # a score, where 1 is the edge
 _CHUNK = 2**16  # points converted at a time
 
 
@@ -121,7 +120,9 @@ class NROY:
         wave, match, pools = self.waves[-1], None, [slice(0, size)]
         if isinstance(wave, BasisWave):
             match = wave.match
-            unit = np.vstack([unit, match.search(unit, allowed, rng, moves=4).unit[-1]])
+            hopeful = match.misfit._replace(inflation=np.ones_like(match.misfit.inflation))
+            favoured = replace(match, misfit=hopeful).search(unit, allowed, rng, moves=4).unit[-1]
+            unit = np.vstack([unit, favoured])
             pools.append(slice(size, 2 * size))
         values = self.space.from_unit(unit)
         return self.space.frame(values[choose_runs(match, values, unit, (pools * n)[:n])])
@@ -132,11 +133,6 @@ class NROY:
         if not isinstance(wave, BasisWave):
             raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
         return outlook(wave.match, self.space.from_unit(self.region.sample(_CANDIDATES, rng)), rng)
-
-    def useful_runs(self, ensemble: Ensemble) -> Ensemble:
-        """The runs of an earlier wave that are in or near this space, to pool with new ones."""
-        scores = self.score(self.space.values(ensemble.design, controls=False))
-        return ensemble.select(scores <= max(_NEAR, scores.min()))
 
     def up_to(self, wave: int) -> "NROY":
         """The space as it was after that wave, counting from 1."""

@@ -9,15 +9,18 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.stats import chi2, ncx2
 
 from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.subspace import Projector
 from bayes_basis.emulator import Emulator
+from bayes_basis.matching.held_out import HeldOut
 
 _DRAWS = 8000  # of observation noise, over all the held-out runs
 _TAIL = 0.1
+_INTERVAL, _SLACK, _LARGEST_INFLATION = 0.9, 1e-6, 30.0
 _FAR_BEYOND = 4.0  # times the worst held-out run's squared norm: twice as far
 _FALSE_ALARM = 1e-4
 
@@ -30,54 +33,46 @@ class Yardstick:
     ----------
     outside_variance
         What a new run adds outside the span of the ensemble, as a multiple of W.
+    inflation
+        The factor on every coefficient's variance that makes posterior intervals cover.
     reach
         The largest reconstruction error that is not the terminal case, before that allowance.
     quadratics
         A sample of I(x) − R at the true x.
     rank
         The degrees of freedom of I(x) − R.
+    shrinkage
+        What `inflation` multiplies I(x) − R by, on average, if the emulator is exactly right.
     """
 
     projector: Projector
     outside_variance: float
+    inflation: float
     reach: float
     quadratics: Floats
     rank: int
+    shrinkage: float
 
     @classmethod
     def measure(cls, emulator: Emulator, geometry: Geometry) -> Self:
+        held_out = [HeldOut.measure(emulator, fold, geometry) for fold in emulator.folds]
+        projector = emulator.basis.subspace.projector(geometry.rows)
+        rank = min(len(projector.loadings), geometry.rows.shape[1])
+        unexplained = np.concatenate([runs.unexplained for runs in held_out]).mean()
+        outside = float(max(unexplained, 0.0) / max(geometry.spare, 1)) if emulator.robust else 0.0
+        worst = _FAR_BEYOND * max(runs.reconstruction_errors.max() for runs in held_out)
+        inflation = _covering_inflation(held_out) if emulator.robust else 1.0
+
         rng = np.random.default_rng(0)  # a fixed quadrature, so that bounds are reproducible
-        rows, repeats = geometry.rows, -(-_DRAWS // emulator.ensemble.n_runs)
-        errors, unexplained, quadratics = [], [], []
-        for fold in emulator.folds:
-            projector = fold.subspace.projector(rows)
-            anomalies = (rows[fold.held_out] - projector.centre) @ projector.whitening
-            targets = anomalies @ projector.frame.T
-            errors.append(np.sum((anomalies - targets @ projector.frame) ** 2, axis=1))
-            # Unemulated directions of variance λ account for Σ λ / (1 + λ) of that error.
-            unexplained.append(errors[-1] - rows.shape[1] + np.sum(projector.whitening**2))
-
-            noise = np.linalg.qr(projector.whitening @ projector.frame.T, mode="r")
-            mean, variance, targets = (
-                np.repeat(array, repeats, axis=0) for array in (fold.mean, fold.variance, targets)
-            )
-            targets += rng.standard_normal((len(targets), len(noise))) @ noise
-            quadratics.append(projector.misfit(geometry).terms(mean, variance, targets)[0])
-
-        projector = emulator.basis.subspace.projector(rows)
-        rank = min(len(projector.loadings), rows.shape[1])
-        outside = max(np.concatenate(unexplained).mean(), 0.0) / max(geometry.spare, 1)
-        worst = _FAR_BEYOND * np.concatenate(errors).max()
-        return cls(
-            projector,
-            float(outside) if emulator.robust else 0.0,
-            _noisy_norm(max(geometry.size - rank, 1), worst),
-            np.concatenate(quadratics),
-            rank,
-        )
+        repeats = -(-_DRAWS // emulator.ensemble.n_runs)
+        samples = [runs.quadratics(inflation, repeats, rng) for runs in held_out]
+        quadratics, ideal = np.concatenate(samples, axis=1)
+        reach = _noisy_norm(max(geometry.size - rank, 1), worst)
+        return cls(projector, outside, inflation, reach, quadratics, rank, ideal.mean())
 
     def misfit(self, geometry: Geometry) -> Misfit:
-        return self.projector.misfit(geometry, self.outside_variance)
+        misfit = self.projector.misfit(geometry, self.outside_variance)
+        return misfit._replace(inflation=self.inflation * misfit.inflation)
 
     def overreach(self, geometry: Geometry) -> float:
         """The reconstruction error over the largest allowed: above 1 is the terminal case."""
@@ -86,11 +81,29 @@ class Yardstick:
     def bound(self, risk: float) -> float:
         """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q.
 
-        A hundred runs cannot show a quantile of 0.5%, so a Pareto tail is fitted to the top tenth.
+        A hundred runs cannot show a quantile of 0.5%, so the top tenth gets an exponential tail.
         """
         start = np.quantile(self.quadratics, 1 - _TAIL)
-        index = np.mean(np.log(self.quadratics[self.quadratics >= start] / start))
-        return float(max(start * (_TAIL / risk) ** index, chi2.isf(risk, self.rank)))
+        excess = np.mean(self.quadratics[self.quadratics >= start] - start)
+        floor = self.shrinkage * chi2.isf(risk, self.rank)
+        return float(max(start + excess * np.log(_TAIL / risk), floor))
+
+
+def _covering_inflation(held_out: list[HeldOut]) -> float:
+    """The least factor at which the held-out runs' 90% intervals cover 90%.
+
+    An emulator's error tends to look like a shift in the parameters, in all the coefficients at
+    once. Each variance can then be right while the posterior counts the same error q times over.
+    """
+
+    def shortfall(log_factor: float) -> float:
+        covered = [runs.coverage(np.exp(log_factor), _INTERVAL) for runs in held_out]
+        return _INTERVAL - _SLACK - float(np.concatenate(covered).mean())
+
+    top = np.log(_LARGEST_INFLATION)
+    if shortfall(0.0) <= 0:
+        return 1.0
+    return float(np.exp(top if shortfall(top) > 0 else brentq(shortfall, 0.0, top, xtol=0.02)))
 
 
 def _noisy_norm(freedom: int, signal: float) -> float:
