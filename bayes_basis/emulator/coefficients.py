@@ -166,7 +166,10 @@ def calibrate_variances(
     subspace, folds = _with_residual_scale(subspace, folds, scale)
     return (
         subspace,
-        [replace(p, variance=p.variance * f) for p, f in zip(processes, factors, strict=True)],
+        [
+            replace(p, variance=p.variance * f, error_variances=p.error_variances * f)
+            for p, f in zip(processes, factors, strict=True)
+        ],
         [f._replace(variance=f.variance * factors[: f.subspace.n_vectors]) for f in folds],
     )
 

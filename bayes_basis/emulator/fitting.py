@@ -26,6 +26,7 @@ from bayes_basis.emulator.coefficients import (
 )
 from bayes_basis.emulator.emulator import Emulator
 from bayes_basis.emulator.groups import find_groups
+from bayes_basis.emulator.held_out import covering_caution
 from bayes_basis.emulator.kernel import check_size, pack
 
 _PAPER_SHARE = 0.95
@@ -130,6 +131,10 @@ def fit_emulator(
         kernel=pack(processes),
         skill=np.array([process.skill for process in processes]),
         folds=tuple(folds),
+        caution=covering_caution(folds, recipe.metric, len(ensemble.space.names))
+        if robust
+        else 0.0,
+        mean_variance=np.array([process.error_variances.mean() for process in processes]),
         robust=robust,
         observations=observations,
     )

@@ -43,11 +43,11 @@ class Match:
         return self.emulator.ensemble.space.inputs(values)
 
     def moments(self, values: Floats) -> tuple[Floats, Floats]:
-        return self.emulator.kernel.moments(self.inputs(values))
+        return self.emulator.cautious_kernel.moments(self.inputs(values))
 
     def quadratic(self, values: Floats, stop: float = np.inf) -> Floats:
         """I(x) − R, or a lower bound where that is above `stop`."""
-        return self.emulator.kernel.quadratic(self.misfit, self.inputs(values), stop)
+        return self.emulator.cautious_kernel.quadratic(self.misfit, self.inputs(values), stop)
 
     def log_likelihood(self, values: Floats) -> Floats:
         return self.misfit.log_likelihood(*self.misfit.terms(*self.moments(values)))
@@ -76,9 +76,10 @@ class Match:
             return self
         unit, log_weights = search.pooled()
         mean, variance = self.moments(self.emulator.ensemble.space.from_unit(unit))
-        common, largest = self.misfit.inflation, ceilings(self.emulator.skill)
-        factors = fit_factors(self.misfit, mean, variance * common, log_weights, largest)
-        return replace(self, misfit=self.misfit._replace(inflation=common * factors))
+        factors = fit_factors(
+            self.misfit, mean, variance, log_weights, ceilings(self.emulator.skill)
+        )
+        return replace(self, misfit=self.misfit._replace(inflation=factors))
 
     def bounded(
         self, bound: Bound, risk: float, yardstick: Yardstick, geometry: Geometry, unit: Floats

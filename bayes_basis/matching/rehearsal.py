@@ -163,7 +163,7 @@ def _trials(
                 start, allowed = prior_population(space, None, POPULATION, rng)
                 search = match.search(start, allowed, rng)
                 match = match.inflated(search).bounded(bound, RISK, yardstick, geometry, start)
-                if (match.misfit.inflation > yardstick.inflation).any():
+                if (match.misfit.inflation > 1).any():
                     search = match.search(start, allowed, rng)
             posterior = search.unit[-1]
             posterior = posterior[match.quadratic(space.from_unit(posterior)) <= match.limit]

@@ -9,18 +9,16 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.stats import chi2, ncx2
 
 from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.subspace import Projector
 from bayes_basis.emulator import Emulator
-from bayes_basis.matching.held_out import HeldOut
+from bayes_basis.emulator.held_out import HeldOut
 
 _DRAWS = 8000  # of observation noise, over all the held-out runs
 _TAIL = 0.1
-_INTERVAL, _SLACK, _LARGEST_INFLATION = 0.9, 1e-6, 30.0
 _FAR_BEYOND = 4.0  # times the worst held-out run's squared norm: twice as far
 _FALSE_ALARM = 1e-4
 
@@ -33,8 +31,6 @@ class Yardstick:
     ----------
     outside_variance
         What a new run adds outside the span of the ensemble, as a multiple of W.
-    inflation
-        The factor on every coefficient's variance that makes posterior intervals cover.
     reach
         The largest reconstruction error that is not the terminal case, before that allowance.
     quadratics
@@ -42,12 +38,11 @@ class Yardstick:
     rank
         The degrees of freedom of I(x) − R.
     shrinkage
-        What `inflation` multiplies I(x) − R by, on average, if the emulator is exactly right.
+        What the emulator's caution multiplies I(x) − R by, on average, if its variances are right.
     """
 
     projector: Projector
     outside_variance: float
-    inflation: float
     reach: float
     quadratics: Floats
     rank: int
@@ -55,24 +50,27 @@ class Yardstick:
 
     @classmethod
     def measure(cls, emulator: Emulator, geometry: Geometry) -> Self:
-        held_out = [HeldOut.measure(emulator, fold, geometry) for fold in emulator.folds]
+        held_out = [HeldOut.measure(fold, geometry.rows) for fold in emulator.folds]
         projector = emulator.basis.subspace.projector(geometry.rows)
         rank = min(len(projector.loadings), geometry.rows.shape[1])
         unexplained = np.concatenate([runs.unexplained for runs in held_out]).mean()
         outside = float(max(unexplained, 0.0) / max(geometry.spare, 1)) if emulator.robust else 0.0
         worst = _FAR_BEYOND * max(runs.reconstruction_errors.max() for runs in held_out)
-        inflation = _covering_inflation(held_out) if emulator.robust else 1.0
 
         rng = np.random.default_rng(0)  # a fixed quadrature, so that bounds are reproducible
         repeats = -(-_DRAWS // emulator.ensemble.n_runs)
-        samples = [runs.quadratics(inflation, repeats, rng) for runs in held_out]
-        quadratics, ideal = np.concatenate(samples, axis=1)
+        quadratics, expected = [], []
+        for errors, _, noise, spread in (runs.standardised(emulator.caution) for runs in held_out):
+            draws = noise @ rng.standard_normal((len(noise), noise.shape[2], repeats))
+            quadratics.append(np.sum((errors[..., None] + draws) ** 2, axis=1).ravel())
+            total = np.sum(noise**2, axis=(1, 2)) + np.sum(spread**2, axis=(1, 2))
+            expected.append(total / min(noise.shape[1:]))
         reach = _noisy_norm(max(geometry.size - rank, 1), worst)
-        return cls(projector, outside, inflation, reach, quadratics, rank, ideal.mean())
+        shrinkage = float(np.concatenate(expected).mean()) if emulator.caution else 1.0
+        return cls(projector, outside, reach, np.concatenate(quadratics), rank, shrinkage)
 
     def misfit(self, geometry: Geometry) -> Misfit:
-        misfit = self.projector.misfit(geometry, self.outside_variance)
-        return misfit._replace(inflation=self.inflation * misfit.inflation)
+        return self.projector.misfit(geometry, self.outside_variance)
 
     def overreach(self, geometry: Geometry) -> float:
         """The reconstruction error over the largest allowed: above 1 is the terminal case."""
@@ -87,23 +85,6 @@ class Yardstick:
         excess = np.mean(self.quadratics[self.quadratics >= start] - start)
         floor = self.shrinkage * chi2.isf(risk, self.rank)
         return float(max(start + excess * np.log(_TAIL / risk), floor))
-
-
-def _covering_inflation(held_out: list[HeldOut]) -> float:
-    """The least factor at which the held-out runs' 90% intervals cover 90%.
-
-    An emulator's error tends to look like a shift in the parameters, in all the coefficients at
-    once. Each variance can then be right while the posterior counts the same error q times over.
-    """
-
-    def shortfall(log_factor: float) -> float:
-        covered = [runs.coverage(np.exp(log_factor), _INTERVAL) for runs in held_out]
-        return _INTERVAL - _SLACK - float(np.concatenate(covered).mean())
-
-    top = np.log(_LARGEST_INFLATION)
-    if shortfall(0.0) <= 0:
-        return 1.0
-    return float(np.exp(top if shortfall(top) > 0 else brentq(shortfall, 0.0, top, xtol=0.02)))
 
 
 def _noisy_norm(freedom: int, signal: float) -> float:
