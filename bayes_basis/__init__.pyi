@@ -20,3 +20,9 @@ from .matching import rehearse as rehearse
 from .matching.cells import match_cells as match_cells
 from .storage import load as load
 from .storage import save as save
+from .inference import EmulatedField as EmulatedField
+from .inference import FieldLikelihood as FieldLikelihood
+from .inference import Parameters as Parameters
+from .inference import SamplingError as SamplingError
+from .inference import calibrate as calibrate
+from .inference import sample as sample

@@ -1,0 +1,43 @@
+"""The `bayes-basis` command."""
+
+import argparse
+from collections.abc import Sequence
+
+import bayes_basis as bb
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="bayes-basis", description=bb.__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    command = commands.add_parser("demo", help="calibrate the idealised simulator")
+    command.add_argument("--seed", type=_natural, default=0, help="of the runs and the sampler")
+    demo(parser.parse_args(arguments).seed)
+
+
+def demo(seed: int = 0, *, waves: int = 3, runs: int = 60) -> None:
+    """History match the idealised simulator in waves, then calibrate it within what is left."""
+    import arviz as az
+    import numpy as np
+    import pandas as pd
+
+    rng, nroy = np.random.default_rng(seed), None
+    observations = bb.idealised.observations(random_seed=rng)
+    print("The first run compiles the numerical code, which takes a minute or two.", flush=True)
+    for wave in range(1, waves + 1):
+        design = nroy.design(runs, random_seed=rng) if nroy else None
+        ensemble = bb.idealised.ensemble(runs, design=design, random_seed=rng)
+        emulator = bb.fit_emulator(ensemble, observations)
+        nroy = bb.history_match(emulator, observations, within=nroy)
+        print(f"Wave {wave}: {runs} runs, and NROY is {nroy.fraction:.2%} of the prior", flush=True)
+
+    idata = bb.calibrate(emulator, observations, within=nroy, random_seed=seed)
+    columns = ["mean", "sd", "eti95_lb", "eti95_ub", "ess_bulk", "r_hat"]
+    summary = pd.DataFrame(az.summary(idata, ci_prob=0.95, round_to=3))[columns]
+    summary.insert(0, "truth", pd.Series(bb.idealised.TRUTH))
+    print(f"\n{summary.to_string()}")
+
+
+def _natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, but got {text!r}")
+    return int(text)

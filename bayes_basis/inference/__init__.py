@@ -1,0 +1,8 @@
+"""Calibration in PyMC: model components, checked sampling and posterior fields."""
+
+from .emulated import EmulatedField
+from .likelihood import FieldLikelihood
+from .parameters import Parameters
+from .sampling import SamplingError, calibrate, sample
+
+__all__ = ["EmulatedField", "FieldLikelihood", "Parameters", "SamplingError", "calibrate", "sample"]
