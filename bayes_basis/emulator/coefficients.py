@@ -14,8 +14,8 @@ from bayes_basis.emulator.kernel import moments_and_gradients, pack
 from bayes_basis.emulator.process import Process, condition_process, fit_hyperparameters
 
 MAX_AUTOMATIC_VECTORS = 30
-_LEAST_SIGNAL = 0.05  # variance against W below which a direction says nothing about x ...
-_LEAST_SHARE = 1e-4  # ... though it still counts for prediction above this share
+_LEAST_SIGNAL = 0.5  # variance against W below which a direction says little about x ...
+_LEAST_SHARE = 2e-4  # ... though it still counts for prediction above this share
 _LEAST_SKILL = (0.2, 0.5)
 _PATIENCE = 3  # unskilled components in a row that end the search
 _FOLD_EVALUATIONS = 25

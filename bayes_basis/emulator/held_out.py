@@ -12,6 +12,7 @@ from bayes_basis.emulator.coefficients import Fold
 
 _PRIOR_PRECISION = 12.0  # of an input that is spread evenly over one unit
 _INTERVAL = 0.9
+_MARGIN = 1.15  # on the errors, for the curvature that a linearised posterior leaves out
 _MOST_CAUTION = 30.0
 
 
@@ -72,7 +73,7 @@ class HeldOut:
         slopes, prior = slopes[..., :n_parameters], _PRIOR_PRECISION * np.eye(n_parameters)
         covariance = np.linalg.inv(slopes.mT @ slopes * (1 + 1e-12 * prior) + prior)
         gain = covariance @ slopes.mT
-        bias = np.einsum("pdq,pq->pd", gain, errors)
+        bias = _MARGIN * np.einsum("pdq,pq->pd", gain, errors)
         scatter = np.sqrt(np.sum((gain @ noise) ** 2, -1) + np.sum(covariance**2 @ prior, -1))
         reach = ndtri(0.5 + _INTERVAL / 2) * np.sqrt(covariance.diagonal(0, 1, 2))
         return np.asarray(ndtr((reach - bias) / scatter) - ndtr((-reach - bias) / scatter))
