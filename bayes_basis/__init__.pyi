@@ -26,3 +26,4 @@ from .inference import Parameters as Parameters
 from .inference import SamplingError as SamplingError
 from .inference import calibrate as calibrate
 from .inference import sample as sample
+from .inference import PosteriorFields as PosteriorFields

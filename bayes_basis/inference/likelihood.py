@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.abstract import _logprob
+from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.basic import Constant
 from pytensor.raise_op import Assert
 from pytensor.tensor.random.op import RandomVariable
@@ -21,6 +22,7 @@ from bayes_basis.inference.steps import Call, Step, run_in_python
 from bayes_basis.inference.unknowns import Unknown, find_unknowns
 from bayes_basis.matching import NROY
 from bayes_basis.matching.history import check_wave, wave_for_likelihood
+from bayes_basis.matching.match import Match
 
 MAX_JOINT = 2000  # experiments × vectors
 
@@ -35,12 +37,15 @@ class Evidence:
         Its log density.
     variables
         The parameters, in the emulator's order, then the learned error terms.
+    match
+        The same density for batches, where there is one experiment with fixed errors.
     """
 
     process: FieldProcess
     call: Call
     variables: tuple[Any, ...]
     learned: Learned | None
+    match: Match | None
 
 
 def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Observations) -> Any:
@@ -76,7 +81,7 @@ def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Ob
             f"{count} experiments on {emulator.basis.n_vectors} vectors pass the limit of "
             f"{MAX_JOINT:,} coefficients. Average the replicates, or lower `n_vectors`."
         )
-    unknowns = find_unknowns(observed, model)
+    unknowns = find_unknowns(observed)
     within = theta.nroy if isinstance(theta, Parameters) else None
     if within and set(within.space.columns) != set(space.columns):
         within = None
@@ -91,11 +96,17 @@ def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Ob
         inputs = [*inputs, Call(learned.step, errors)]
     else:
         step = Step.likelihood(process.inflation, count, [row[0].misfit for row in wave.matches])
-    evidence = Evidence(process, Call(step, tuple(inputs)), (*parameters, *errors), learned)
+    match = wave.match if count == 1 and not unknowns else None
+    evidence = Evidence(process, Call(step, tuple(inputs)), (*parameters, *errors), learned, match)
 
     dimension = f"{model.name_for(name)}_cell"
     model.add_coord(dimension, np.arange(len(process.values)))
-    variable = FieldRV(evidence=evidence)(pt.stack(evidence.variables), evidence.call.output[0])
+    _, variable = FieldRV(evidence=evidence)(
+        pt.stack(evidence.variables),
+        evidence.call.output[0],
+        rng=pt.random.shared_rng(seed=None),
+        return_next_rng=True,
+    )
     return model.register_rv(variable, name, observed=process.values, dims=(dimension,))
 
 
@@ -119,6 +130,11 @@ def _with_priors(
 def _variable(unknown: Unknown, likelihood: str, model: Any) -> Any:
     """The model's variable for an unknown. Likelihoods that share a prior object share it."""
     if unknown.in_model:
+        if not any(each in model.root.basic_RVs for each in rvs_in_graph(unknown.source)):
+            raise ValueError(
+                f"{unknown.names[0]!r} is a variable of another model. Call FieldLikelihood inside "
+                "that model, or give a prior such as pm.HalfNormal.dist(1)."
+            )
         return unknown.source
     for variable in model.free_RVs:
         if getattr(variable.tag, "source", None) is unknown.source:

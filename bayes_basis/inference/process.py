@@ -7,6 +7,7 @@ experiments. ε is the unemulated part of the ensemble's span, and o what a run 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from typing import Self
 
 import numpy as np
@@ -59,6 +60,13 @@ class FieldProcess:
     def values(self) -> Floats:
         """z for every experiment, end to end."""
         return np.concatenate([alignment.values for alignment in self.alignments])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells these data, unknowns and emulator from others, even after saving and loading."""
+        names = [name for unknown in self.unknowns for name in unknown.names]
+        arrays = (self.values, self.settings, self.emulator.cautious_kernel.weights)
+        return sha256(b"".join([repr(names).encode(), *(a.tobytes() for a in arrays)])).hexdigest()
 
     def groups(self, rows: Floats) -> list[tuple[dict[str, float], Ints]]:
         """Each distinct setting of the errors, and the rows that have it."""

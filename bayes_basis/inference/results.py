@@ -17,6 +17,9 @@ from bayes_basis.inference.targets import TapeTarget, Target
 from bayes_basis.matching.nroy import prior_population
 
 SHOWN_CELLS = 2000  # in the groups for predictive checks
+# Prior sensitivity needs the joint log likelihood, which az.loo would take for one observation.
+# A second, zero term changes no sum, and makes az.loo refuse with this name in its message.
+NOT_POINTWISE = "(a field's density is joint, so leave-one-out does not apply)"
 _REPLICATES, _DISTINCT_ERRORS = 100, 20
 _PRIOR_DRAWS = 500
 _LIBRARIES = ("bayes-basis", "pymc", "pytensor", "nutpie", "numba", "numpy")
@@ -63,6 +66,8 @@ class Recorder:
             groups |= self._predictive(chains, rng)
         groups["posterior"] = self._dataset(values)
         groups["log_prior"] = self._dataset(log_prior)
+        if target.evidence:
+            log_likelihood = log_likelihood | {NOT_POINTWISE: np.zeros(shape)}
         groups["log_likelihood"] = self._dataset(log_likelihood)
         if prior := self._prior(rng):
             groups["prior"] = self._dataset({name: draws[None] for name, draws in prior.items()})
@@ -77,6 +82,7 @@ class Recorder:
         }
         for name, evidence in target.evidence.items():
             attrs[f"variance_factors_{name}"] = evidence.process.inflation
+            attrs[f"fingerprint_{name}"] = evidence.process.fingerprint
             if evidence.learned:
                 attrs[f"outside_variance_{name}"] = evidence.learned.outside
             attrs[f"variables_{name}"] = "/".join(v.name or "" for v in evidence.variables)

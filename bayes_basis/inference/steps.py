@@ -88,7 +88,7 @@ class Step:
     def moments(cls, emulator: Emulator, settings: Floats, *, between: bool = False) -> Self:
         """Means and variances at each row of controls, or the covariances `between` rows."""
         space, count = emulator.ensemble.space, len(settings)
-        (q, size), d = emulator.kernel.weights.shape, len(space.columns)
+        (q, size), d = emulator.cautious_kernel.weights.shape, len(space.columns)
         inputs = space.inputs(np.hstack([np.ones((count, len(space.names))), settings]))
         n_outputs = q * count * (count - 1) // 2 if between else 2 * q * count
         sizes = [len(space.names), n_outputs, count, q, size, d]

@@ -52,8 +52,8 @@ def value_at(curve: CubicSpline, scores: Floats) -> Floats:
 class Tape:
     """Steps in the order of evaluation.
 
-    `program` packs the sizes, the splines and, for each step, its function's address, its
-    constants' address, its number of outputs, its role, and where its inputs are among the values computed so far.
+    `program` packs the sizes, the splines and a row for each step: its function's address, its
+    constants' address, its number of outputs, its role, and where its inputs are among the values.
     """
 
     program: Floats

@@ -1,6 +1,7 @@
 """A model's posterior as the samplers see it: a density on unconstrained points."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -131,9 +132,14 @@ class TapeTarget(Target):
     def curves(self) -> dict[Any, Any]:
         return {variable: spline(self.priors[variable].quantile) for variable in self.variables}
 
-    @cached_property
-    def likelihoods(self) -> Tape:
-        return Tape.record(self.curves, [each.call for each in self.evidence.values()])
+    def _log_likelihoods(self, points: Floats) -> Iterator[Floats]:
+        scores = dict(zip(self.curves, points.T, strict=True))
+        for each in self.evidence.values():
+            if each.match:  # the batch kernel is several times as fast, having no gradients
+                values = [value_at(self.curves[v], scores[v]) for v in each.variables]
+                yield each.match.log_likelihood(np.column_stack(values))
+            else:
+                yield Tape.record(self.curves, [each.call]).terms(points)[:, 0]
 
     @cached_property
     def tape(self) -> Tape:
@@ -152,7 +158,7 @@ class TapeTarget(Target):
     def log_weight(self, unit: Floats) -> Floats:
         nroy, result = self.parameters[0].nroy, np.full(len(unit), _NOWHERE)
         kept = nroy.score_unit(unit[:, self._columns], 1.0) <= 1 if nroy else slice(None)
-        result[kept] = self.likelihoods.terms(self.points(unit[kept])).sum(axis=1)
+        result[kept] = sum(self._log_likelihoods(self.points(unit[kept])))
         return np.fmax(result, _NOWHERE)
 
     def points(self, unit: Floats) -> Floats:
@@ -187,7 +193,7 @@ class TapeTarget(Target):
             else:
                 slopes = curve(scores.clip(-REACH, REACH), 1)
                 result.log_prior[name] = norm.logpdf(scores) - np.log(slopes.clip(1e-300))
-        terms = self.likelihoods.terms(points).T
+        terms = self._log_likelihoods(points)
         result.log_likelihood.update(zip(self.evidence, terms, strict=True))
         return result
 

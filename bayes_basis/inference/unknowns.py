@@ -48,7 +48,7 @@ class Unknown:
         return spline(self.prior.quantile)
 
 
-def find_unknowns(observations: Observations, model: Any = None) -> list[Unknown]:
+def find_unknowns(observations: Observations) -> list[Unknown]:
     """The unknowns of `observations`, having refused any that could be negative."""
     sources: dict[int, tuple[Any, list[str]]] = {}
     for name, source in observations.unknowns().items():
@@ -61,7 +61,7 @@ def find_unknowns(observations: Observations, model: Any = None) -> list[Unknown
     unknowns = []
     for source, names in sources.values():
         variables = rvs_in_graph(source)
-        in_model = not variables or (model is not None and bool(variables & set(model.basic_RVs)))
+        in_model = not variables or any(variable.name for variable in variables)  # .dist has none
         prior = _marginal(source, names[0]) if in_model else Prior(source, repr(names[0]))
         if prior.support[0] < 0:
             raise _negative(names[0])
@@ -70,7 +70,7 @@ def find_unknowns(observations: Observations, model: Any = None) -> list[Unknown
 
 
 def _marginal(source: Any, name: str) -> Prior:
-    if rvs_in_graph(source) == {source} and not rvs_in_graph(source.owner.inputs):
+    if rvs_in_graph(source) == {source}:
         return Prior(source, repr(name))
     if not rvs_in_graph(source):
         raise ValueError(

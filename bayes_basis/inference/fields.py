@@ -1,0 +1,158 @@
+"""`PosteriorFields`: the simulator, the discrepancy and reality, given the observations."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from bayes_basis._progress import progress
+from bayes_basis._types import Floats, Seed
+from bayes_basis.data import Layout, Observations
+from bayes_basis.data._messages import listing
+from bayes_basis.data.layout import Labelled
+from bayes_basis.data.space import read_columns
+from bayes_basis.emulator import Emulator, Prediction
+from bayes_basis.emulator.prediction import check_count, check_values
+from bayes_basis.inference.conditioning import KINDS, Conditioner, Kind
+from bayes_basis.inference.process import FieldProcess
+from bayes_basis.inference.unknowns import find_unknowns
+from bayes_basis.matching.history import check_wave
+
+_BATCH = 2**22  # numbers drawn at a time
+
+
+class PosteriorFields:
+    """Fields drawn on demand, each from one posterior draw and conditioned jointly on z.
+
+    The kinds of field are:
+
+    - "simulator": its output at the calibrated parameters, with the emulator's uncertainty;
+    - "discrepancy": what reality differs from that by, on the emulated scale;
+    - "reality": their sum, in the outputs' units;
+    - "observations": reality as a repeat of the measurements would see it.
+
+    The first three cover every cell and field of the ensemble, observed or not. Under learned
+    errors each draw factorises the error covariance once.
+
+    Parameters
+    ----------
+    idata
+        The result of `calibrate` or `sample`.
+    emulator, observations
+        Those that the likelihood was given.
+    name
+        The likelihood's name, if the model had several.
+    """
+
+    def __init__(
+        self,
+        idata: xr.DataTree,
+        emulator: Emulator,
+        observations: Observations,
+        *,
+        name: str | None = None,
+    ) -> None:
+        check_wave(emulator, Emulator, observations, None)
+        name = _likelihood_name(idata, name)
+        attrs, posterior = idata.attrs, idata["posterior"]
+        variables = attrs[f"variables_{name}"].split("/")
+        if not all(each in posterior and posterior[each].ndim == 2 for each in variables):
+            raise ValueError(
+                f"Expected the posterior to hold each parameter and error term of {name!r}, but "
+                "some were unnamed expressions. Wrap each in pm.Deterministic, and sample again."
+            )
+        self._rows = np.column_stack([posterior[each].to_numpy().ravel() for each in variables])
+        inflation = np.atleast_1d(attrs[f"variance_factors_{name}"])
+        process = FieldProcess.of(emulator, observations, find_unknowns(observations), inflation)
+        if process.fingerprint != attrs[f"fingerprint_{name}"]:
+            raise ValueError(
+                f"Expected the emulator and observations that {name!r} was sampled with, but got "
+                "others. Pass those, or calibrate again."
+            )
+        outside = attrs.get(f"outside_variance_{name}")
+        self._process = replace(process, outside=None if outside is None else np.ravel(outside))
+
+    def sample(
+        self,
+        kind: Kind = "reality",
+        n_draws: int = 100,
+        *,
+        setting: Mapping[str, float] | None = None,
+        random_seed: Seed = None,
+    ) -> Labelled:
+        """Fields with a `draw` dimension. One seed gives draws of each kind that belong together.
+
+        With control inputs, `setting` gives their values. That of an experiment has its
+        discrepancy, and any other has a fresh one.
+        """
+        layout, batches = self._batches(kind, n_draws, setting, random_seed)
+        check_values(n_draws, layout.size)
+        rows, start = np.empty((n_draws, layout.size)), 0
+        for batch in batches:
+            rows[start : (start := start + len(batch))] = batch
+        return layout.label(rows, ["draw"])
+
+    def predict(
+        self,
+        kind: Kind = "reality",
+        n_draws: int = 400,
+        *,
+        setting: Mapping[str, float] | None = None,
+        random_seed: Seed = None,
+    ) -> Prediction:
+        """The mean and sd of `sample`, in memory that does not grow with `n_draws`."""
+        layout, batches = self._batches(kind, n_draws, setting, random_seed)
+        count, mean, squares = 0, np.zeros(layout.size), np.zeros(layout.size)
+        for batch in batches:
+            count += len(batch)
+            gaps = batch - mean
+            mean += gaps.sum(axis=0) / count
+            squares += np.sum(gaps * (batch - mean), axis=0)
+        sd = np.sqrt(squares.clip(0) / max(count - 1, 1))
+        return Prediction(layout.label(mean), layout.label(sd))
+
+    def _batches(
+        self, kind: Kind, n_draws: int, setting: Mapping[str, float] | None, random_seed: Seed
+    ) -> tuple[Layout, Iterator[Floats]]:
+        if kind not in KINDS:
+            raise ValueError(f"Expected a kind among {listing(KINDS)}, but got {kind!r}.")
+        check_count("n_draws", n_draws)
+        process, rng = self._process, np.random.default_rng(random_seed)
+        conditioner = Conditioner(process, self._controls(setting))
+        layout = conditioner.layout(kind)
+        rows = self._rows[np.resize(rng.permutation(len(self._rows)), n_draws)]
+        step = max(1, _BATCH // max(process.emulator.ensemble.layout.size, len(process.values)))
+
+        def batches() -> Iterator[Floats]:
+            for errors, members in progress(process.groups(rows), "Drawing fields"):
+                factors = [alignment.factor(errors) for alignment in process.alignments]
+                for start in range(0, len(members), step):
+                    chosen = rows[members[start : start + step]]
+                    fields = conditioner.draw(kind, chosen, errors, factors, rng.spawn(1)[0])
+                    yield fields if kind == "discrepancy" else layout.to_user(fields)
+
+        return layout, batches()
+
+    def _controls(self, setting: Mapping[str, float] | None) -> Floats:
+        controls = self._process.emulator.ensemble.space.controls
+        if setting is None and len(self._process.settings) == 1:
+            return self._process.settings[0]
+        if setting is None or set(dict(setting)) != set(controls):
+            raise ValueError(
+                f"Expected `setting` to give the controls {list(controls)}, but got {setting!r}."
+            )
+        return read_columns(dict(setting), controls).ravel()
+
+
+def _likelihood_name(idata: xr.DataTree, name: str | None) -> str:
+    prefix, attrs = "fingerprint_", getattr(idata, "attrs", {})
+    names = [key.removeprefix(prefix) for key in attrs if key.startswith(prefix)]
+    if not names:
+        raise ValueError(
+            "Expected the result of bb.calibrate, or of bb.sample on a model with a "
+            "FieldLikelihood. Other samplers do not record the variance factors."
+        )
+    if name in names or (name is None and len(names) == 1):
+        return name or names[0]
+    raise ValueError(f"Expected `name` to be one of {listing(names)}, but got {name!r}.")

@@ -1,0 +1,104 @@
+"""The components among a user's own variables, and under PyMC's own functions."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy.stats import ks_2samp
+
+import bayes_basis as bb
+from bayes_basis.inference.steps import MOMENTS, StepOp
+
+pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
+QUIET = {"progressbar": False, "random_seed": 0}
+
+
+def table(idata):
+    return idata.posterior.to_dataset()[["a", "taux d'été"]].to_dataframe()
+
+
+@pytest.fixture(scope="module")
+def model(toy):
+    with pm.Model() as model:
+        theta = bb.Parameters(toy.nroy)
+        bb.FieldLikelihood("z", toy.emulator, theta, observed=toy.observations)
+    return model
+
+
+@pytest.fixture(scope="module")
+def reference(model):
+    return bb.sample(model=model, random_seed=0)
+
+
+@pytest.mark.parametrize("sampler", ["nutpie", "smc"])
+def test_pymcs_samplers_agree_and_stay_inside(toy, model, reference, sampler):
+    if sampler == "smc":
+        idata = pm.sample_smc(1000, chains=1, cores=1, model=model, **QUIET)
+    else:
+        idata = pm.sample(chains=2, nuts_sampler=sampler, model=model, **QUIET)
+    assert toy.nroy.contains(table(idata)).all()
+    assert ks_2samp(table(idata), table(reference)).statistic.max() < 0.12
+
+
+def test_pymcs_other_functions(toy, model, reference):
+    with model:
+        best = pm.find_MAP(progressbar=False)
+        terms = pm.compute_log_likelihood(reference, extend_inferencedata=False, progressbar=False)
+        some = reference.isel(draw=slice(50))
+        replicates = pm.sample_posterior_predictive(some, **QUIET).posterior_predictive["z"]
+        prior = pm.sample_prior_predictive(20, random_seed=0).prior_predictive["z"]
+    draws, z = table(reference), toy.z.dropna("x").to_numpy()
+    assert abs(best["a"] - draws["a"].mean()) < draws["a"].std()
+    np.testing.assert_allclose(terms["z"], reference.log_likelihood["z"], rtol=1e-8)
+    assert (
+        0.5
+        < np.std((z - replicates.mean(("chain", "draw"))) / replicates.std(("chain", "draw")))
+        < 1.3
+    )
+    assert prior.std("draw").mean() > 2 * replicates.std("draw").mean()
+    assert "a -> z" in pm.model_to_graphviz(model).source
+
+
+def test_the_moments_are_computed_once_and_other_data_are_refused(toy, model):
+    function = model.compile_fn([model.logp(), model.dlogp()], mode="FAST_COMPILE")
+    ops = [node.op for node in function.f.maker.fgraph.apply_nodes]
+    assert sum(isinstance(op, StepOp) and op.formula == MOMENTS for op in ops) == 1
+    with pytest.raises(AssertionError, match="own observations"):
+        pm.logp(model["z"], np.zeros(34)).eval(
+            dict.fromkeys(model.free_RVs, 1.0), mode="FAST_COMPILE"
+        )
+
+
+def test_a_users_variables_and_likelihoods_join_in(toy):
+    error = bb.cov.WhiteNoise(sd=pm.LogNormal.dist(-2, 0.5))
+    plain = bb.calibrate(toy.emulator, bb.Observations(toy.z, error), toy.nroy, random_seed=0)
+    with pm.Model():
+        theta, log_sd = bb.Parameters(toy.nroy), pm.Normal("log_sd", -2, 0.5)
+        error = bb.cov.WhiteNoise(sd=pm.Deterministic("error_sd", pm.math.exp(log_sd)))
+        bb.FieldLikelihood("z", toy.emulator, theta, observed=bb.Observations(toy.z, error))
+        pm.Normal("count", pm.Normal("rate", shape=2), observed=[2.0, -2.0])
+        idata = bb.sample(random_seed=0)
+    for name in ("a", "error_sd"):
+        draws = (each.posterior[name].to_numpy().ravel() for each in (idata, plain))
+        assert ks_2samp(*draws).statistic < 0.08
+    np.testing.assert_allclose(idata.posterior["rate"].mean(("chain", "draw")), [1, -1], atol=0.06)
+    assert toy.nroy.contains(table(idata)).all()
+
+
+def test_an_emulated_field_carries_the_emulators_uncertainty(toy):
+    with pm.Model():
+        theta = bb.Parameters(toy.nroy)
+        bb.FieldLikelihood("z", toy.emulator, theta, observed=toy.observations)
+        bb.EmulatedField("curve", toy.emulator, theta)
+        bb.EmulatedField("mean", toy.emulator, theta, uncertainty=False)
+        idata = bb.sample(random_seed=0)
+    expected = toy.emulator.predict(table(idata))
+    curve, mean = (idata.posterior[name].to_numpy().reshape(-1, 40) for name in ("curve", "mean"))
+    np.testing.assert_allclose(mean, expected.mean, atol=1e-9)
+    np.testing.assert_array_equal(idata.posterior["x"], toy.x)
+    assert 0.9 < np.std((curve - mean) / expected.sd.to_numpy()) < 2
+
+
+def test_discrete_variables_are_refused(toy):
+    with pm.Model(), pytest.raises(ValueError, match=r"discrete.*pm\.sample"):
+        pm.Normal("y", bb.Parameters(toy.ensemble)["a"] + pm.Poisson("k", 1), observed=1.0)
+        bb.sample()
