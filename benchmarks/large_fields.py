@@ -21,6 +21,12 @@ from benchmarks.simulators import synthetic, unit_design
 RUNS, PARAMETERS = 60, 4
 NOISE = 0.05
 ERROR = bb.cov.ExpQuad(sd=0.1, lengthscale={"y": 0.1, "x": 0.1}) + bb.cov.WhiteNoise(sd=NOISE)
+# Dask's default buffers suit workers of many GB. One that pauses on its own imports never resumes.
+SMALL_WORKERS = {
+    "distributed.p2p.comm.buffer": "16 MiB",
+    "distributed.p2p.storage.buffer": "16 MiB",
+    "distributed.worker.memory.pause": False,
+}
 
 
 def problem(n_runs: int, side: int):
@@ -73,9 +79,11 @@ def in_memory(side: int) -> None:
 
 def through_dask(side: int, n_workers: int, megabytes: int) -> None:
     """Compare an ensemble three times the workers' memory with the same one in this process."""
+    import dask
     import psutil
     from distributed import Client, LocalCluster
 
+    dask.config.set(SMALL_WORKERS)
     limit = n_workers * megabytes * 10**6
     n_runs = -(-3 * limit // (8 * side**2))
     design, outputs, priors, observations = problem(n_runs, side)
@@ -93,11 +101,12 @@ def through_dask(side: int, n_workers: int, megabytes: int) -> None:
         pattern, start = Path(folder, "{run}.nc"), time.perf_counter()
         expected = answers(bb.open_ensemble(design, pattern, priors))
         eager = time.perf_counter() - start
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        options["scheduler_kwargs"] = {"dashboard": False}
         cluster = LocalCluster(
             n_workers=n_workers, memory_limit=megabytes * 10**6, local_directory=folder, **options
         )
-        with cluster, Client(cluster) as client:
+        with cluster, Client(cluster):
             workers = [psutil.Process(nanny.pid) for nanny in cluster.workers.values()]
             peaks, done = [0], Event()
 
@@ -111,7 +120,6 @@ def through_dask(side: int, n_workers: int, megabytes: int) -> None:
             lazy = time.perf_counter() - start
             done.set()
             restarts = sum(not worker.is_running() for worker in workers)
-            client.close()
 
     print(f"\n| {n_runs} runs on {side} × {side}, {n_workers} workers | Value |\n|---|---|")
     print(f"| Ensemble / the workers' total memory limit | {8 * n_runs * side**2 / limit:.2f} |")

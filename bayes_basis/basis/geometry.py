@@ -12,7 +12,7 @@ from bayes_basis._threads import map_threads
 from bayes_basis._types import Floats
 from bayes_basis.cov import Factor
 from bayes_basis.data import Alignment
-from bayes_basis.data.lazy import convert_runs, is_lazy, map_cells
+from bayes_basis.data.lazy import convert_runs, fetch, is_lazy, map_cells
 
 _BATCH = 2**22  # numbers transformed at a time
 _PANEL = 2048  # cells factorised at a time, to stay in cache
@@ -25,7 +25,7 @@ def compress(rows: Floats) -> Floats:
     """
     count, size = rows.shape
     if size <= count:
-        return np.asarray(rows)
+        return fetch(rows)
     if is_lazy(rows):
         return _merge(map_cells(compress, rows))
     step = max(_PANEL, 16 * count)
@@ -115,7 +115,7 @@ class Span:
     @classmethod
     def of(cls, runs: Floats, patterns: Floats) -> Self:
         """The span of `runs` about their mean, and of `patterns`."""
-        return cls(runs, np.asarray(runs.mean(axis=0)), patterns)
+        return cls(runs, fetch(runs.mean(axis=0)), patterns)
 
     def __len__(self) -> int:
         return len(self.runs) + len(self.patterns)

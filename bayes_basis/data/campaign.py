@@ -208,7 +208,9 @@ def _as_netcdf(result: Any) -> bytes:
             if key not in ("_FillValue", "missing_value", "scale_factor", "add_offset")
         }
     buffer = io.BytesIO()
-    dataset.to_netcdf(buffer, engine="h5netcdf")
+    # On a Dask worker, `to_netcdf` would ask the scheduler for a lock that a buffer does not need.
+    with xr.backends.H5NetCDFStore.open(buffer, "w", lock=False) as store:
+        dataset.compute().dump_to_store(store)
     return buffer.getvalue()
 
 

@@ -29,9 +29,7 @@ def is_lazy(array: Any) -> bool:
 def require_dask(option: str) -> None:
     """Refuse an `option` that needs the extra, if that is not installed."""
     if not find_spec("dask") or not find_spec("distributed"):
-        raise ImportError(
-            f"`{option}` needs Dask. Run pip install 'bayes-basis[dask]'."
-        )
+        raise ImportError(f"`{option}` needs Dask. Run pip install 'bayes-basis[dask]'.")
 
 
 def shared(value: Any) -> Any:
@@ -63,9 +61,18 @@ def results(tasks: Sequence[Any], client: Any = None) -> Iterator[Any]:
         # Unlike scattered data, what the graph holds outlives the death of any worker.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            futures = deque(client.compute(list(tasks)))
+            futures = deque(client.compute(list(tasks), optimize_graph=False))
         while futures:
             yield futures.popleft().result()
+
+
+def fetch(array: Any) -> Any:
+    """Return `array` in memory.
+
+    Here, as everywhere in this module, tasks are left unfused: a scheduler that still remembers a
+    task from the last pass can fail if it arrives again fused in another way.
+    """
+    return array.compute(optimize_graph=False) if is_lazy(array) else array
 
 
 def map_runs[R](function: Callable[[Any], R], runs: Any) -> list[R]:
@@ -98,9 +105,12 @@ def map_cells[R](function: Callable[..., R], matrix: Any, *others: Any) -> Itera
     parts = [slice(start, start + step) for start in range(0, matrix.shape[1], step)]
     if not is_lazy(matrix):
         return (function(*(array[..., part] for array in (matrix, *others))) for part in parts)
+    import dask
+
     # The peer-to-peer method passes the pieces through the workers' disks, in constant memory.
     method = "p2p" if _current_client() and matrix.numblocks[0] > 1 and len(parts) > 1 else "tasks"
-    blocks = matrix.rechunk((-1, step), method=method).to_delayed().ravel()
+    with dask.config.set({"array.chunk-size": 8 * _BLOCK}):  # It first joins chunks to this size.
+        blocks = matrix.rechunk((-1, step), method=method).to_delayed(optimize_graph=False).ravel()
     each = shared(function)
     return results(
         [
@@ -122,7 +132,9 @@ def _run_blocks(runs: Any) -> Iterator[tuple[slice, Any]]:
     if math.prod(runs.numblocks[1:]) > 1 or max(runs.chunks[0]) > step:
         runs = runs.rechunk((step, *runs.shape[1:]))
     ends = np.cumsum([0, *runs.chunks[0]]).tolist()
-    return zip(map(slice, ends, ends[1:]), runs.to_delayed().ravel(), strict=True)
+    return zip(
+        map(slice, ends, ends[1:]), runs.to_delayed(optimize_graph=False).ravel(), strict=True
+    )
 
 
 def _current_client() -> Any:

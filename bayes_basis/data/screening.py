@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._types import Bools, Floats, Ints
-from .lazy import map_runs
+from .lazy import fetch, map_runs
 
 INCOMPLETE = 0.1
 """The share of a field's usual cells that a run may lack before it counts as failed."""
@@ -77,7 +77,7 @@ def blown_up(peaks: Floats) -> Bools:
 
 def dominant(rows: Floats) -> Bools:
     """Flag the rows that lie 50 times farther from a typical row than three quarters of them do."""
-    typical = np.asarray(rows[np.argsort(map_runs(np.sum, rows))[len(rows) // 2]])
+    typical = fetch(rows[np.argsort(map_runs(np.sum, rows))[len(rows) // 2]])
     distances = np.array(map_runs(partial(_distance, typical), rows))
     usual = np.quantile(distances, 0.75, method="lower")
     return (distances > 50 * usual) & (len(rows) >= 8)

@@ -13,6 +13,7 @@ from scipy.stats import binom
 
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Ensemble, Observations
+from bayes_basis.data.lazy import fetch
 from bayes_basis.emulator.bias import FALSE_ALARM, local_bias
 from bayes_basis.emulator.groups import N_FOLDS, find_groups
 
@@ -190,13 +191,13 @@ def validate(
     alignment = observations.experiments()[0][1].align(own) if observations else None
     factor = alignment.factor() if alignment else None
 
-    n, layout, centre = ensemble.n_runs, own.layout, np.asarray(ensemble.matrix.mean(axis=0))
+    n, layout, centre = ensemble.n_runs, own.layout, fetch(ensemble.matrix.mean(axis=0))
     starts = [part.start for part in layout.fields.values()]
-    varies = np.asarray(np.ptp(own.matrix, axis=0) > 0)
+    varies = fetch(np.ptp(own.matrix, axis=0) > 0)
     misses, spreads = np.empty((2, n, len(starts)))
     coverage, w_error = np.empty((2, n))
     for runs, mean, variance in _predictions(emulator, ensemble, np.arange(n)):
-        true = np.asarray(ensemble.matrix[runs])
+        true = fetch(ensemble.matrix[runs])
         errors = true - mean
         if alignment and factor:
             whitened = factor.whiten(alignment.observe(errors))

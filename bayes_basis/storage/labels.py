@@ -56,7 +56,7 @@ def _table(index: pd.Index, names: pd.Index, *columns: pd.Index) -> pd.DataFrame
 
 
 _CLOCK = ("year", "month", "day", "hour", "minute", "second", "microsecond")
-_CALENDARS = {
+_CALENDARS: dict[str, Any] = {
     "standard": cftime.DatetimeGregorian,
     "proleptic_gregorian": cftime.DatetimeProlepticGregorian,
     "julian": cftime.DatetimeJulian,

@@ -113,7 +113,8 @@ def rebuild(entries: list[list[Any]], read: Callable[[str], Any], read_runs: Cal
         stored = stored if stored.dtype == dtype else stored.view(dtype)
         return stored.T if transposed else stored
 
-    builders = {name: form.build for name, form in FORMS.items()} | {
+    builders: dict[str, Callable[..., Any]] = {
+        **{name: form.build for name, form in FORMS.items()},
         "array": array,
         "constant": np.broadcast_to,
         "items": _items,

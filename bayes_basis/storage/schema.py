@@ -6,7 +6,7 @@ in `added`, and raise `VERSION`. A test compares the table with the classes.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from bayes_basis import cov, data
@@ -55,8 +55,15 @@ class Record:
         """The attribute behind each key."""
         return {key: self.renamed.get(key, key) for key in self.keys.split()}
 
+    def mismatches(self) -> set[str]:
+        """Return the attributes that either the class or this record has, but not both."""
+        actual = getattr(self.kind, "_fields", None) or [each.name for each in fields(self.kind)]
+        return set(actual) ^ {*self.attributes.values(), *self.derived}
+
     def take_apart(self, instance: Any) -> dict[str, Any]:
         """Return the values to store, by key."""
+        if differing := self.mismatches():  # Such a file would not load, or would load wrongly.
+            raise RuntimeError(f"{self.kind.__name__} and its record disagree on {differing}.")
         return {key: getattr(instance, name) for key, name in self.attributes.items()}
 
     def put_together(self, stored: Mapping[str, Any]) -> Any:
@@ -92,8 +99,10 @@ RECORDS = {
     "Basis": Record(Basis, "ensemble span subspace rotated"),
     "Misfit": Record(Misfit, "loadings target inflation reconstruction_error normaliser band"),
     "Kernel": Record(Kernel, "scale anchors weights triangle variance nugget"),
-    "Fold": Record(Fold, "held_out subspace mean variance"),
-    "Emulator": Record(Emulator, "basis kernel skill folds robust observations"),
+    "Fold": Record(Fold, "held_out subspace mean variance slope"),
+    "Emulator": Record(
+        Emulator, "basis kernel skill folds caution mean_variance robust observations"
+    ),
     "SharedProcesses": Record(SharedProcesses, "matrix runs inputs settings variance"),
     "SeparateProcesses": Record(SeparateProcesses, "matrix runs inputs settings variance"),
     "CellEmulator": Record(CellEmulator, "runs processes folds"),

@@ -54,9 +54,8 @@ def chain():
 def test_the_format_lists_every_field_of_each_class(name):
     """If this fails, a stored class has changed: see the top of storage/schema.py."""
     record = RECORDS[name]
-    kind = record.kind
-    fields = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
-    assert sorted(fields) == sorted([*record.attributes.values(), *record.derived])
+    assert not record.mismatches()
+    assert dataclasses.replace(record, keys=f"{record.keys} other").mismatches() == {"other"}
 
 
 @pytest.mark.parametrize("base", [cov.Covariance, Operator, FieldEmulator, Wave])
