@@ -1,7 +1,7 @@
 """Threads for compiled code that releases the GIL."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -31,10 +31,16 @@ def single_threaded_blas() -> AbstractContextManager[object]:
     return _blas().limit(limits=1) if thread_count() > 1 else nullcontext()
 
 
-def map_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def stream_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Apply `function` to each item, sharing the cores between items instead of inside BLAS."""
     workers = min(thread_count(), len(items))
     if workers < 2:
-        return [function(item) for item in items]
+        yield from map(function, items)
+        return
     with single_threaded_blas(), ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(function, items))
+        yield from pool.map(function, items)
+
+
+def map_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`stream_threads`, all at once."""
+    return list(stream_threads(function, items))

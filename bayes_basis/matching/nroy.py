@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_basis._progress import progress
+from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
 from bayes_basis.data import Observations, ParameterSpace
 from bayes_basis.data.space import Points
@@ -22,7 +23,7 @@ from bayes_basis.matching.wave import BasisWave, Wave
 
 MAX_DESIGN = 1000
 _CANDIDATES = 600
-_CHUNK = 2**16  # points converted at a time
+_CHUNK = 2**14  # points converted at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,18 +171,22 @@ class NROY:
     def _in_chunks(
         self, method: Callable[["NROY", Floats], np.ndarray], points: Points, client: Any
     ) -> np.ndarray:
+        read = partial(self.space.values, controls=False)
         chunks = [points]
         if isinstance(points, pd.DataFrame) and len(points) > _CHUNK:
             chunks = [points.iloc[i : i + _CHUNK] for i in range(0, len(points), _CHUNK)]
-        batches = (self.space.values(chunk, controls=False) for chunk in chunks)
-        if client is not None:
-            light = NROY(tuple(map(without_fields, self.waves)), self.seed)
-            answers = on_workers(partial(method, light), list(batches), client)
-        elif len(chunks) == 1:
-            return method(self, next(batches))
+        if client is None:
+            answers = stream_threads(lambda chunk: method(self, read(chunk)), chunks)
         else:
-            answers = (method(self, batch) for batch in batches)
-        return np.concatenate(list(progress(answers, "Screening", len(chunks))))
+            light = NROY(tuple(map(without_fields, self.waves)), self.seed)
+            answers = on_workers(partial(method, light), [*map(read, chunks)], client)
+        if len(chunks) == 1:
+            return np.concatenate([*answers])
+        for number, answer in enumerate(progress(answers, "Screening", len(chunks))):
+            if number == 0:
+                result = np.empty(len(points), answer.dtype)
+            result[number * _CHUNK :][:_CHUNK] = answer
+        return result
 
 
 def reorder(values: Floats, source: ParameterSpace, target: ParameterSpace) -> Floats:

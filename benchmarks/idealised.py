@@ -1,0 +1,79 @@
+"""The idealised function with its published patterns: waves of 60 runs, and negative controls."""
+
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import bayes_basis as bb
+from bayes_basis import idealised
+from case_studies.data import pulmonary
+from case_studies.data.idealised import patterns
+
+
+def waves(seed: int, count: int) -> list[tuple[bool, float]]:
+    """Whether each wave kept the truth, and the share it left. Each pools the runs before it."""
+    rng, published = np.random.default_rng(seed), patterns()
+    observations = idealised.observations(patterns=published, random_seed=rng)
+    ensemble, nroy, results = idealised.ensemble(patterns=published, random_seed=rng), None, []
+    for _ in range(count):
+        if nroy:
+            design = nroy.design(60, random_seed=rng)
+            ensemble = ensemble.pool(
+                idealised.ensemble(design=design, patterns=published, random_seed=rng)
+            )
+        try:
+            nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations, nroy)
+        except (bb.TerminalCaseError, bb.EmptyNROYError):
+            return results + [(False, 0.0)] * (count - len(results))
+        results.append((bool(nroy.contains(idealised.TRUTH)[0]), nroy.fraction))
+    return results
+
+
+def control(seed: int, study: str, fault: str) -> str:
+    """The outcome of matching a run of the simulator, plus noise, under a fault."""
+    rng = np.random.default_rng(seed)
+    if study == "pulmonary":
+        ensemble, stated = pulmonary.ensemble([1]), pulmonary.observations()
+        clean = pulmonary.ensemble([2]).matrix[seed]
+    else:
+        ensemble = idealised.ensemble(patterns=patterns(), random_seed=rng)
+        stated = idealised.observations(patterns=patterns(), random_seed=rng)
+        truth = ensemble.space.frame(ensemble.space.values(idealised.TRUTH))
+        run = idealised.simulate(truth, patterns=patterns(), random_seed=rng)
+        clean = ensemble.layout.flatten(run)[0]
+    alignment = stated.align(ensemble)
+    values, error, discrepancy = clean + alignment.sample_error(1, rng)[0], *alignment.errors
+    if fault == "a foreign pattern":  # a wave through the cells, twice the error's sd in height
+        wave = np.sin(2 * np.pi * (np.arange(len(clean)) / rng.uniform(5, 25) + rng.random()))
+        values += 2 * alignment.sample_error(50, rng).std() * wave
+    elif fault == "errors a tenth of the truth":
+        error, discrepancy = (w and bb.cov.Scaled(w, sd=0.1) for w in alignment.errors)
+    observations = bb.Observations(ensemble.layout.label(values), error, discrepancy)
+    try:
+        bb.history_match(bb.fit_emulator(ensemble, observations), observations)
+    except (bb.TerminalCaseError, bb.EmptyNROYError) as caught:
+        return caught.cause
+    return "passed"
+
+
+def main() -> None:
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        runs = list(pool.map(waves, range(40), [3] * 20 + [1] * 20))
+        print("| Wave | Seeds | Truth kept | Median NROY share |\n|---|---|---|---|")
+        for wave in range(3):
+            kept, share = np.transpose([run[wave] for run in runs if len(run) > wave])
+            print(f"| {wave + 1} | {len(kept)} | {kept.sum():.0f} | {np.median(share):.3%} |")
+
+        print("\n| Ensemble | Fault | Outcomes of 20 seeds |\n|---|---|---|")
+        for study in ("pulmonary", "idealised"):
+            for fault in ("none", "a foreign pattern", "errors a tenth of the truth"):
+                outcomes = Counter(pool.map(partial(control, study=study, fault=fault), range(20)))
+                counts = ", ".join(f"{outcome} {count}" for outcome, count in outcomes.items())
+                print(f"| {study} | {fault} | {counts} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Several waves, their designs, and the rehearsal."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+import bayes_basis as bb
+
+
+@pytest.fixture(scope="module")
+def waves(bump):
+    """A wave on one field, then a wave on the other with its parameters in another order."""
+    first, second = (bump.observe(bump.field()[[name]]) for name in ("slope", "bump"))
+    one = bb.history_match(bb.fit_emulator(bump.ensemble, first), first)
+    ensemble = bump.run(one.design(30, random_seed=0), dict(reversed(bump.priors.items())))
+    return one, bb.history_match(bb.fit_emulator(ensemble, second), second, within=one)
+
+
+def test_a_later_wave_lies_inside_the_earlier_one(bump, waves):
+    one, two = waves
+    assert two.contains(bump.truth).all()
+    assert one.contains(two.sample(200, random_seed=0)).all()
+    assert two.fraction < 0.2 * one.fraction
+    assert two.up_to(1).fraction == pytest.approx(one.fraction, rel=0.25)
+
+
+def test_the_wave_and_field_that_ruled_a_point_out_are_named(bump, waves):
+    points = bump.ensemble.space.frame(np.tile(list(bump.truth.values()), (4, 1)))
+    points.loc[1, "tilt"], points.loc[2, "height"], points.loc[3, "height"] = -0.5, 0.6, 9.0
+    reasons = waves[1].explain(points)
+    assert reasons["wave"].fillna(-1).tolist() == [-1, 1, 2, 0]
+    assert reasons["field"][1:3].tolist() == ["slope", "bump"]
+    assert bump.nroy.explain(points)["field"][1:3].tolist() == ["slope", "bump"]
+
+
+def test_a_design_is_inside_and_better_spread_than_a_sample(waves):
+    design, sample = waves[0].design(30, random_seed=1), waves[0].sample(30, random_seed=1)
+    assert waves[0].contains(design).all()
+    assert pdist(design / sample.std()).min() > 1.5 * pdist(sample / sample.std()).min()
+    assert design.equals(waves[0].design(30, random_seed=1))
+
+
+def test_another_wave_is_worth_running_only_while_the_emulator_limits_the_match(bump):
+    assert not bb.history_match(bump.emulator, bump.observe(sd=0.5)).outlook().worthwhile
+    few = bb.fit_emulator(bump.ensemble.select(np.arange(10)), bump.observations)
+    assert bb.history_match(few, bump.observations).outlook().worthwhile
+
+
+def test_waves_need_the_same_parameters_and_priors(bump):
+    design = bump.ensemble.design
+    for priors, message in [
+        (bump.priors | {"tilt": (-2.0, 2.0)}, "same prior for 'tilt'"),
+        ({name: bump.priors[name] for name in ("height", "tilt")}, "same parameters"),
+    ]:
+        emulator = bb.fit_emulator(bump.run(design, priors), n_vectors=2)
+        with pytest.raises(ValueError, match=message):
+            bb.history_match(emulator, bump.observations, within=bump.nroy)
+
+
+def test_a_rehearsal_covers_and_finds_what_cannot_be_constrained(bump):
+    observations = bump.observe(bump.field()[["bump"]])
+    rehearsal = bb.rehearse(bump.ensemble, observations, n_cases=40, random_seed=0)
+    assert len(rehearsal.cases) == 40
+    assert rehearsal.ruled_out <= 0.05
+    assert 0.82 < rehearsal.coverage < 0.97
+    constrained = rehearsal.parameters["constrained"].to_dict()
+    assert constrained == {"height": True, "position": True, "tilt": False}
+
+
+def test_a_rehearsal_exposes_the_papers_recipe(bump):
+    test = bump.run(bb.design(bump.priors, 20, random_seed=5))
+    options = {"test": test, "method": "paper", "bound": "field", "random_seed": 0}
+    assert bb.rehearse(bump.ensemble, bump.observe(sd=0.01), **options).ruled_out > 0.5
