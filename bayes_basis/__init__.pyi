@@ -1,5 +1,6 @@
 from . import cov as cov
 from . import idealised as idealised
+from . import plots as plots
 from .data import Ensemble as Ensemble
 from .data import Observations as Observations
 from .data import design as design
@@ -27,3 +28,4 @@ from .inference import SamplingError as SamplingError
 from .inference import calibrate as calibrate
 from .inference import sample as sample
 from .inference import PosteriorFields as PosteriorFields
+from .plots.report import write_report as write_report

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from bayes_basis._display import basis_summary, representations
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Span
 from bayes_basis.basis.selection import Components
@@ -31,6 +32,8 @@ class Basis:
     span: Span
     subspace: Subspace
     rotated: bool
+
+    __repr__, _repr_html_ = representations(basis_summary)
 
     @property
     def n_vectors(self) -> int:

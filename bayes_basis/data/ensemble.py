@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from .._display import ensemble_summary, representations
 from .._types import Floats, Ints
 from . import runs
 from ._messages import listing, warn
@@ -211,12 +212,7 @@ class Ensemble:
         layout = replace(first.layout, indices=indices)
         return cls.from_parts(first.space, layout, design, matrix, dropped)
 
-    def __repr__(self) -> str:
-        return (
-            f"<Ensemble: {self.n_runs} runs ({len(self.dropped)} set aside) over "
-            f"{listing(self.space.columns)}; {self.layout.size:,} cells ({self.n_masked:,} masked) "
-            f"of {listing(self.layout.fields)}>"
-        )
+    __repr__, _repr_html_ = representations(ensemble_summary)
 
 
 def _gather(arrays: Mapping[str, Any], kept: list[int], labels: list[Any], layout: Layout) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from .._display import observations_summary, representations
 from ._messages import listing
 from .alignment import Alignment, align
 from .ensemble import Ensemble
@@ -105,10 +106,7 @@ class Observations:
             )
         return align(first[1].values, self.error, self.discrepancy, self.operator, ensemble.layout)
 
-    def __repr__(self) -> str:
-        shape = dict(self.values.sizes) if hasattr(self.values, "sizes") else self.values.shape
-        unknowns = f"; learning {listing(self.unknowns())}" if self.unknowns() else ""
-        return f"<Observations: {shape}{unknowns}>"
+    __repr__, _repr_html_ = representations(observations_summary)
 
 
 def _paired(settings: pd.DataFrame, values: Any) -> pd.DataFrame:

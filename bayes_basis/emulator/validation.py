@@ -11,6 +11,7 @@ import xarray as xr
 from scipy.special import ndtri
 from scipy.stats import binom
 
+from bayes_basis._display import representations, validation_summary
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.lazy import fetch
@@ -152,13 +153,7 @@ class Validation:
         _, mean, variance = next(_predictions(self.emulator, self.ensemble, positions))
         return self.emulator.label_moments(mean[0], variance[0])
 
-    def __repr__(self) -> str:
-        return (
-            f"<Validation on {self.ensemble.n_runs} {'left-out' if self.cross_validated else 'new'}"
-            f" runs: {self.field_skill:.1%} of variance predicted, median RMSE "
-            f"{self.runs['rmse'].median():.3g}, {self.coverage:.0%} in 95% intervals. "
-            f"{' '.join(self.problems) or 'No problems found.'}>"
-        )
+    __repr__, _repr_html_ = representations(validation_summary)
 
     def _table(self, name: str) -> pd.DataFrame:
         values = self.coefficients[name]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_basis._display import nroy_summary, representations
 from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
@@ -40,6 +41,8 @@ class NROY:
 
     waves: tuple[Wave, ...]
     seed: int
+
+    __repr__, _repr_html_ = representations(nroy_summary)
 
     @property
     def emulator(self) -> FieldEmulator:

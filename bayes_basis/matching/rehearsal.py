@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_basis._display import rehearsal_summary, representations
 from bayes_basis._progress import progress
 from bayes_basis._threads import single_threaded_blas
 from bayes_basis._types import Floats, Seed
@@ -44,6 +45,8 @@ class Rehearsal:
 
     cases: pd.DataFrame
     estimates: pd.DataFrame
+
+    __repr__, _repr_html_ = representations(rehearsal_summary)
 
     @property
     def ruled_out(self) -> float:

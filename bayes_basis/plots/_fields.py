@@ -1,0 +1,168 @@
+"""Figures of the fields that the posterior implies."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayes_basis._types import Floats, Seed
+from bayes_basis.data import Alignment, Observations
+from bayes_basis.data.transforms import TRANSFORMS
+from bayes_basis.emulator import Emulator
+from bayes_basis.emulator.prediction import check_count
+from bayes_basis.plots._style import BLUE, GREEN, GREY, ORANGE, legend, stack, styled
+from bayes_basis.plots._views import At, Fields, View, views
+
+if TYPE_CHECKING:
+    from bayes_basis.inference.conditioning import Kind
+
+_DRAWN_VALUES = 2 * 10**7  # in all the draws of one kind of field
+_MOST_MAPS = 4
+
+
+@styled
+def posterior_fields(
+    idata: xr.DataTree,
+    emulator: Emulator,
+    observations: Observations,
+    *,
+    fields: Fields = None,
+    at: At = None,
+    random_seed: Seed = 0,
+) -> Figure:
+    """The calibrated simulator, the discrepancy and reality, against the observations.
+
+    Curves have 90% bands, and maps are medians. Without a discrepancy, reality is the simulator.
+    Of several experiments, it is the first.
+    """
+    source = _Source(idata, emulator, observations, random_seed)
+    shown = views(emulator.ensemble.layout, fields, at)
+    n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 200))
+    kinds: list[Kind] = ["simulator"]
+    kinds += ["reality", "discrepancy"] if observations.discrepancy is not None else []
+    bands = {
+        kind: [
+            np.quantile(rows, [0.05, 0.5, 0.95], axis=0)
+            for rows in source.draw(kind, n_draws, shown)
+        ]
+        for kind in kinds
+    }
+    rows = []
+    for k, view in enumerate(shown):
+        levels, z = {kind: each[k] for kind, each in bands.items()}, source.observed(view)
+        rows.append((view, levels, levels.pop("discrepancy", None), z))
+    widths = [
+        (len(levels) + (z is not None) if view.spatial else 1) + (gap is not None or z is not None)
+        for view, levels, gap, z in rows
+    ]
+    figure, axes = stack(widths, [view.height(w) for view, w in zip(shown, widths, strict=True)])
+    for row, (view, levels, gap, z) in zip(axes, rows, strict=True):
+        middle = TRANSFORMS[view.transform].forward(levels["simulator"][1])
+        residual = None if z is None else z - middle
+        if view.spatial:
+            maps = {} if z is None else {"observed": view.to_user(z)}
+            maps |= {kind: band[1] for kind, band in levels.items()}
+            view.maps(row[: len(maps)], maps, view.label)
+            if gap is not None:
+                view.maps(row[-1:], {"discrepancy": gap[1]}, view.emulated_label, signed=True)
+            elif residual is not None:
+                view.maps(row[-1:], {"observed − simulator": residual}, view.emulated_label, True)
+            continue
+        for (kind, band), colour in zip(levels.items(), (BLUE, ORANGE), strict=False):
+            _ribbon(view, row[0], band, colour, kind)
+        row[0].set_ylabel(view.label)
+        if z is not None and residual is not None:
+            view.dots(row[0], view.to_user(z), "observed")
+            view.dots(row[1], residual)
+        if gap is not None:
+            _ribbon(view, row[1], gap, GREEN, "discrepancy")
+        for ax in row[1:]:
+            ax.axhline(0, color=GREY, linewidth=0.8)
+            ax.set_ylabel(
+                f"{view.transform} ".removeprefix("identity ") + "difference from simulator"
+            )
+    legend(figure)
+    return figure
+
+
+@styled
+def draws(
+    idata: xr.DataTree,
+    emulator: Emulator,
+    observations: Observations,
+    kind: "Kind" = "reality",
+    *,
+    n_draws: int | None = None,
+    fields: Fields = None,
+    at: At = None,
+    random_seed: Seed = 0,
+) -> Figure:
+    """Whole fields, each from one posterior draw, beside the observations.
+
+    `kind` is as for `PosteriorFields.sample`: with "observations", the real ones should not stand
+    out. By default there are three maps, or twenty curves.
+    """
+    source = _Source(idata, emulator, observations, random_seed)
+    layout = source.alignment.layout if kind == "observations" else emulator.ensemble.layout
+    shown = views(layout, fields, at)
+    if n_draws is None:
+        n_draws = _MOST_MAPS - 1 if all(view.spatial for view in shown) else 20
+    check_count("n_draws", n_draws)
+    rows = []
+    for view, values in zip(shown, source.draw(kind, n_draws, shown), strict=True):
+        z = None if kind == "discrepancy" else source.observed(view, kind == "observations")
+        maps = {} if z is None else {"observed": view.to_user(z)}
+        maps |= {f"draw {k + 1}": each for k, each in enumerate(values[: _MOST_MAPS - len(maps)])}
+        rows.append((view, values, maps))
+    widths = [len(maps) if view.spatial else 1 for view, _, maps in rows]
+    figure, axes = stack(widths, [view.height(w) for view, w in zip(shown, widths, strict=True)])
+    for row, (view, values, maps) in zip(axes, rows, strict=True):
+        label = view.emulated_label if kind == "discrepancy" else view.label
+        if view.spatial:
+            view.maps(row, maps, label, signed=kind == "discrepancy")
+            continue
+        view.lines(row[0], values, f"draws of {kind}", color=ORANGE, alpha=0.6, linewidth=0.7)
+        if "observed" in maps:
+            view.dots(row[0], maps["observed"], "observed")
+        row[0].set_ylabel(label)
+    legend(figure)
+    return figure
+
+
+class _Source:
+    """Draws and observations of the first experiment, at the cells of some views."""
+
+    def __init__(
+        self, idata: xr.DataTree, emulator: Emulator, observations: Observations, seed: Seed
+    ) -> None:
+        from bayes_basis.inference import PosteriorFields  # other figures have no need of PyMC
+
+        self._fields = PosteriorFields(idata, emulator, observations)
+        setting, first = observations.experiments()[0]
+        self.alignment: Alignment = first.align(emulator.ensemble)
+        self._setting = {str(name): value for name, value in setting.items()} or None
+        self._seed = int(np.random.default_rng(seed).integers(2**63))
+        operator = observations.operator
+        self._indirect = (
+            operator if isinstance(operator, Mapping) else self.alignment.fields if operator else ()
+        )
+
+    def draw(self, kind: "Kind", n_draws: int, shown: list[View]) -> list[Floats]:
+        sample = self._fields.sample(kind, n_draws, setting=self._setting, random_seed=self._seed)
+        return [view.read(sample, 1) for view in shown]
+
+    def observed(self, view: View, own: bool = False) -> Floats | None:
+        """On the emulated scale; None if the view is not their `own` and they are of other cells."""
+        layout = self.alignment.layout
+        if view.name not in layout.fields or (view.name in self._indirect and not own):
+            return None
+        values = layout.unmask(self.alignment.values, view.name).ravel()[view.positions]
+        return values if np.isfinite(values).any() else None
+
+
+def _ribbon(view: View, ax: Axes, band: Floats, colour: str, label: str) -> None:
+    view.band(ax, band[0], band[2], colour)
+    view.lines(ax, band[1], f"{label} (90%)", color=colour)

@@ -1,0 +1,146 @@
+"""Figures of the progress of history matching."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from bayes_basis._display import percent
+from bayes_basis._types import Floats, Ints
+from bayes_basis.data import Alignment, Ensemble
+from bayes_basis.data.space import read_columns
+from bayes_basis.matching import NROY
+from bayes_basis.plots._style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    expect,
+    grid,
+    legend,
+    stack,
+    styled,
+)
+from bayes_basis.plots._survey import share_by_cutoff, survey
+from bayes_basis.plots._views import At, Fields, observe, views
+
+_MOST_RUNS = 60  # drawn from each wave
+_WAVE_COLOURS = (GREY, ORANGE, GREEN, PINK, SKY)
+
+
+@styled
+def waves(nroy: NROY) -> Figure:
+    """The share of the prior that is left after each wave, with two standard errors."""
+    expect(nroy, NROY, "bb.history_match")
+    numbers = range(1, len(nroy.waves) + 1)
+    left, errors = np.transpose([(1.0, 0.0), *(nroy.up_to(k).volume for k in numbers)])
+    figure, ((ax,),) = grid(1, 1, 2.6, 6)
+    ax.errorbar(range(len(left)), left, 2 * errors, fmt="o-", color=BLUE, markersize=5)
+    for k in numbers:
+        ax.annotate(percent(left[k]), (k, left[k]), (6, 6), textcoords="offset points")
+    ax.set_xticks(range(len(left)), ["prior", *(f"wave {k}" for k in numbers)])
+    ax.set_xlim(-0.3, len(left) - 0.5)
+    _share_axis(ax, left.min())
+    return figure
+
+
+@styled
+def cutoff(nroy: NROY) -> Figure:
+    """The share of the prior that would be left, were every wave's cutoff multiplied.
+
+    A steep curve means that the size of the space rests on the choice of bound and errors.
+    """
+    expect(nroy, NROY, "bb.history_match")
+    multiples, left = share_by_cutoff(nroy)
+    figure, ((ax,),) = grid(1, 1, 2.6, 6)
+    ax.plot(multiples, left, color=BLUE)
+    ax.plot(1, nroy.fraction, "o", color=RED, label=f"as matched: {percent(nroy.fraction)}")
+    ax.set(xscale="log", xlabel="multiple of the cutoff")
+    ticks = [tick for tick in (0.1, 0.2, 0.5, 1, 2, 5, 10) if tick >= multiples[0]]
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    _share_axis(ax, left.min())
+    ax.legend(loc="lower right")
+    return figure
+
+
+@styled
+def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
+    """Each wave's new runs, and the emulator's mean over the NROY space, against the observations.
+
+    Maps show the mean of each, less the observations. Of several experiments, it is the first.
+    """
+    expect(nroy, NROY, "bb.history_match")
+    emulator, space = nroy.emulator, nroy.space
+    setting, observations = nroy.observations.experiments()[0]
+    alignment = observations.align(emulator.ensemble)
+    values = space.from_unit(survey(nroy).unit[:_MOST_RUNS])
+    controls = np.tile(read_columns(setting, space.controls).ravel(), (len(values), 1))
+    inputs = space.inputs(np.hstack([values, controls]))
+
+    shown, ensembles = views(alignment.layout, fields, at), list(_new_runs(nroy, alignment))
+    widths = [min(len(ensembles), 2) + 2 if view.spatial else 1 for view in shown]
+    figure, axes = stack(widths, [v.height(w) for v, w in zip(shown, widths, strict=True)])
+    for view, row in zip(shown, axes, strict=True):
+        z, most = alignment.values[view.cells], None if view.spatial else _MOST_RUNS
+        runs = {
+            number: observe(seen, view, partial(_read, ensemble, rows[:most]))
+            for number, ensemble, rows, seen in ensembles
+        }
+        kept = observe(alignment, view, lambda cells: emulator.field_moments(inputs, cells)[0])
+        if view.spatial:
+            ends = [k for k in runs if k in (min(runs), max(runs))]
+            means = {f"wave {k} runs": runs[k] for k in ends} | {"not ruled out": kept}
+            view.maps(row[:1], {"observed": view.to_user(z)}, view.label)
+            biases = {title: each.mean(axis=0) - z for title, each in means.items()}
+            view.maps(row[1:], biases, "mean − observed", signed=True)
+            continue
+        for number, each in runs.items():
+            colour = _WAVE_COLOURS[(number - 1) % len(_WAVE_COLOURS)]
+            view.lines(row[0], view.to_user(each), color=colour, alpha=0.4, linewidth=0.6)
+            row[0].plot([], [], color=colour, label=f"wave {number} runs")
+        view.lines(row[0], view.to_user(kept), color=BLUE, alpha=0.4, linewidth=0.6)
+        row[0].plot([], [], color=BLUE, label="not ruled out (emulated)")
+        view.dots(row[0], view.to_user(z), "observed")
+        row[0].set_ylabel(view.label)
+    legend(figure)
+    return figure
+
+
+def _new_runs(nroy: NROY, target: Alignment) -> Iterator[tuple[int, Ensemble, Ints, Alignment]]:
+    """For each wave that has the cells of `target`: its number, and the runs no earlier one had."""
+    seen: set[bytes] = set()
+    observations, last = nroy.observations.experiments()[0][1], nroy.emulator.ensemble
+    for number, wave in enumerate(nroy.waves, 1):
+        ensemble = wave.emulator.ensemble
+        try:
+            alignment = target if ensemble is last else observations.align(ensemble)
+        except ValueError:  # an earlier wave may have emulated other outputs
+            continue
+        cells = [
+            (each.transforms, *map(np.ndarray.tobytes, each.indices.values()))
+            for each in (alignment.layout, target.layout)
+        ]
+        if cells[0] != cells[1]:
+            continue
+        keys = [row.tobytes() for row in nroy.space.values(ensemble.design)]
+        if rows := [i for i, key in enumerate(keys) if key not in seen]:
+            yield number, ensemble, np.array(rows), alignment
+        seen.update(keys)
+
+
+def _read(ensemble: Ensemble, rows: Ints, cells: Ints) -> Floats:
+    return ensemble.matrix[:, cells][rows]
+
+
+def _share_axis(ax: Axes, least: float) -> None:
+    ax.set(ylabel="share of the prior left", yscale="log" if least < 0.03 else "linear")
+    ax.set_ylim((None, None) if least < 0.03 else (0, 1.1))
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: percent(value)))
+    ax.yaxis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,153 @@
+"""The look that all figures share, applied without touching pyplot or the user's rcParams."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from io import BytesIO
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+BLUE, ORANGE, GREEN, RED, SKY, PINK = PALETTE = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7",
+)  # fmt: skip
+INK, GREY, PALE = "#222222", "#8c8c8c", "#dedede"
+BLUES = ListedColormap(mpl.colormaps["GnBu"](np.linspace(0.25, 1, 256)))
+ORANGES = ListedColormap(mpl.colormaps["YlOrBr"](np.linspace(0.9, 0.15, 256)))
+WIDTH = 9.0  # inches
+DPI = 120
+
+_LONGEST_NAME = 40
+_RC: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.labelsize": 9,
+    "figure.titlesize": 9.5,
+    "figure.labelsize": 9,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": False,
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+    "axes.formatter.limits": (-4, 6),
+    "date.converter": "concise",
+    "lines.linewidth": 1.4,
+    "text.usetex": False,
+    "text.parse_math": True,  # which is what turns the escapes of `plain` back into dollars
+}
+
+
+class Plot(Figure):
+    """A figure that pyplot does not hold, so a notebook shows it once: as the cell's value."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
+def png(figure: Figure) -> bytes:
+    """The figure as a picture."""
+    buffer = BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI, facecolor="white")
+    return buffer.getvalue()
+
+
+def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Build a figure in the shared style."""
+
+    @wraps(draw)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        with mpl.rc_context(_RC):
+            figure = draw(*args, **kwargs)
+            for ax in figure.axes:  # ticks are made at drawing time, after the context has gone
+                ax.tick_params(labelsize=8, length=2.5, color=GREY)
+                for axis in (ax.xaxis, ax.yaxis):
+                    axis.get_offset_text().set_fontsize(8)
+        return figure
+
+    return wrapper
+
+
+def grid(
+    rows: int, columns: int, height: float = 2.5, width: float = WIDTH, **options: Any
+) -> tuple[Figure, np.ndarray]:
+    """A figure and a 2-D array of its axes. `height` is that of one row."""
+    figure = Plot((width, rows * height + 0.4), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def panels(count: int, height: float = 2.0, **options: Any) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` axes, in rows of at most four."""
+    rows = -(-count // 4)
+    columns = -(-count // rows)
+    figure, axes = grid(rows, columns, height, min(WIDTH, 2.5 + 2.5 * columns), **options)
+    for ax in axes.flat[count:]:
+        ax.remove()
+    return figure, list(axes.flat[:count])
+
+
+def stack(widths: Sequence[int], heights: Sequence[float]) -> tuple[Figure, list[list[Axes]]]:
+    """A figure whose rows each have their own number of axes and their own height."""
+    figure = Plot((WIDTH, sum(heights) + 0.4), layout="constrained")
+    columns = int(np.lcm.reduce(widths))
+    cells = figure.add_gridspec(len(widths), columns, height_ratios=heights)
+    return figure, [
+        [figure.add_subplot(cells[row, j : j + step]) for j in range(0, columns, step)]
+        for row, step in enumerate(columns // width for width in widths)
+    ]
+
+
+def plain(name: object) -> str:
+    """A user's name as matplotlib must be given it to print it as it is, not as mathematics."""
+    text = " ".join(str(name).split())
+    if len(text) > _LONGEST_NAME:
+        text = f"{text[: _LONGEST_NAME // 2]}…{text[-_LONGEST_NAME // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def with_units(name: object, attrs: Mapping[Any, Any]) -> str:
+    """A name, followed by the units in its attributes."""
+    units = str(attrs.get("units", ""))
+    return plain(name) + (f" ({plain(units)})" if units not in ("", "1") else "")
+
+
+def legend(figure: Figure) -> None:
+    """One legend above the panels, of everything that was drawn with a label."""
+    entries: dict[str, Any] = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    if entries:
+        columns = min(len(entries), int(figure.get_figwidth() // 1.7))
+        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)
+
+
+def parameter_axis(ax: Axes, log: bool, which: str = "x", ticks: int = 4) -> None:
+    """Scale and tick an axis for a parameter, with few and short labels."""
+    axis: Axis = getattr(ax, f"{which}axis")
+    low, high = axis.get_view_interval()
+    if log:
+        ax.set(**{f"{which}scale": "log"})
+        axis.set_minor_locator(NullLocator())
+    wide = log and high > 30 * low
+    axis.set_major_locator(LogLocator(numticks=ticks + 1) if wide else MaxNLocator(ticks))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
+
+
+def _short(value: float) -> str:
+    if value and not 1e-3 <= abs(value) < 1e5:
+        return np.format_float_scientific(value, 6, trim="-", exp_digits=1).replace("+", "")
+    return f"{value:.7g}"
+
+
+def expect(value: object, kind: Any, source: str) -> None:
+    """Refuse an argument of the wrong type, saying where the right one comes from."""
+    if not isinstance(value, kind):
+        raise TypeError(f"Expected the result of {source}, but got {type(value).__name__}.")

@@ -1,0 +1,145 @@
+"""The numbers behind the figures of an NROY space, at a cost that grows only with log(1 / share).
+
+Points live in the prior's unit cube. A score is an implausibility on which 1 is the cutoff.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bayes_basis._types import Floats, Ints
+from bayes_basis.data import ParameterSpace
+from bayes_basis.matching import NROY
+from bayes_basis.matching.moves import EDGE
+from bayes_basis.matching.search import descend, fill_cube
+
+_COMMON = 0.03  # a share from which rejection sampling is cheap
+_POINTS, _POPULATION = 12_000, 4000
+_ROUNDS = 10
+_FEWEST_HITS = 30
+
+
+class Survey(NamedTuple):
+    """Uniform points in an NROY space, and their scores."""
+
+    unit: Floats
+    scores: Floats
+
+
+_surveys: WeakKeyDictionary[NROY, Survey] = WeakKeyDictionary()
+
+
+def survey(nroy: NROY) -> Survey:
+    """The sample that all figures of `nroy` share."""
+    if nroy not in _surveys:
+        rng, d = np.random.default_rng(nroy.seed), len(nroy.space.names)
+        if nroy.fraction >= _COMMON:
+            unit = nroy.region.sample(_POINTS, rng)
+        else:
+            descent = descend(nroy.score_unit, fill_cube(_POPULATION, d, rng), rng, moves=2)
+            unit = descent.unit if descent.volume else nroy.region.sample(_POPULATION, rng)
+        _surveys[nroy] = Survey(unit, nroy.score_unit(unit))
+    return _surveys[nroy]
+
+
+class Bins(NamedTuple):
+    """Even bins along one parameter, with edges in its units and as prior quantiles."""
+
+    position: int
+    edges: Floats
+    quantiles: Floats
+    zoomed: bool
+
+    @classmethod
+    def over(
+        cls, space: ParameterSpace, j: int, count: int, values: Floats | None = None
+    ) -> "Bins":
+        """Bins over the prior's range, or around `values` if they fill under a third of it."""
+        low, high = space.centre[j] + np.array([-0.5, 0.5]) * space.width[j]
+        zoomed = False
+        if values is not None:
+            scaled = np.log(values) if space.log[j] else values
+            if zoomed := bool(0 < np.ptp(scaled) < space.width[j] / 3):
+                margin = np.ptp(scaled) / 4
+                low, high = scaled.min() - margin, scaled.max() + margin
+            else:
+                low, high = min(low, scaled.min()), max(high, scaled.max())
+        prior = space.priors[space.names[j]]
+        ends = np.clip(
+            np.exp([low, high]) if space.log[j] else np.array([low, high]), *prior.support
+        )
+        edges = (np.geomspace if space.log[j] else np.linspace)(ends[0], ends[1], count + 1)
+        return cls(j, edges, prior.cdf(edges), zoomed)
+
+    @property
+    def mass(self) -> Floats:
+        """The prior mass of each bin."""
+        return np.diff(self.quantiles).clip(1e-300)
+
+    def locate(self, unit: Floats) -> Ints:
+        """Each point's bin, or the nearest."""
+        return np.searchsorted(self.quantiles[1:-1], unit[:, self.position])
+
+
+def shares(nroy: NROY, bins: Sequence[Bins]) -> Floats:
+    """The share of each cell's prior mass that is not ruled out, with an axis for each of `bins`."""
+    unit = survey(nroy).unit
+    edges = [np.maximum.accumulate(each.quantiles) for each in bins]
+    counts = np.histogramdd(unit[:, [each.position for each in bins]], edges)[0]
+    mass = bins[0].mass if len(bins) == 1 else np.outer(bins[0].mass, bins[1].mass).clip(1e-300)
+    return np.minimum(nroy.fraction * counts / len(unit) / mass, 1)
+
+
+def least_scores(nroy: NROY, first: Bins, second: Bins) -> Floats:
+    """The least score found in each cell of a pair of parameters.
+
+    A sample alone would leave thinly populated cells looking ruled out. So every cell then tries
+    its neighbours' best points, moved into it and perturbed, for a few rounds.
+    """
+    (unit, scores), rng = survey(nroy), np.random.default_rng(nroy.seed)
+    shape = len(first.mass), len(second.mass)
+    least = np.full(shape, np.inf)
+    best = np.tile(unit[scores.argmin()], (*shape, 1))
+    order = np.argsort(-scores)  # so that each cell's lowest is written last
+    cells = first.locate(unit)[order], second.locate(unit)[order]
+    least[cells], best[cells] = scores[order], unit[order]
+
+    rows, columns = np.indices(shape)
+    for _ in range(_ROUNDS):
+        near = [
+            (index + rng.integers(-1, 2, (3, *shape))).clip(0, size - 1)
+            for index, size in zip((rows, columns), shape, strict=True)
+        ]
+        choice = least[near[0], near[1]].argmin(axis=0)
+        trial = best[near[0][choice, rows, columns], near[1][choice, rows, columns]]
+        # Differences between points of the space follow its shape, however thin it is.
+        ahead, behind = unit[rng.integers(len(unit), size=(2, *shape))]
+        trial += 0.4 * rng.random((*shape, 1)) * (ahead - behind)
+        for bins, index in ((first, rows), (second, columns)):
+            along = trial[..., bins.position]
+            along[:] = along.clip(bins.quantiles[index], bins.quantiles[index + 1])
+        trial = trial.clip(EDGE, 1 - EDGE)
+        found = nroy.score_unit(trial.reshape(least.size, -1)).reshape(shape)
+        better = found < least
+        least[better], best[better] = found[better], trial[better]
+    return least
+
+
+def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
+    """Multiples of the cutoff, and the share of the prior that each would keep."""
+    rng, d = np.random.default_rng(nroy.seed), len(nroy.space.names)
+    inner = np.sort(survey(nroy).scores)
+    start = np.clip(inner[_FEWEST_HITS], 1 / largest, 0.99)
+    tighter = np.geomspace(start, 1, 25)
+    kept = list(nroy.fraction * np.searchsorted(inner, tighter, "right") / len(inner))
+
+    looser, scores = np.geomspace(1, largest, 9)[1:], nroy.score_unit(fill_cube(2**14, d, rng))
+    for multiple in looser:
+        if (hits := np.count_nonzero(scores <= multiple)) >= _FEWEST_HITS:
+            kept.append(hits / len(scores))
+        else:
+            score = lambda unit, multiple=multiple: nroy.score_unit(unit) / multiple  # noqa: E731
+            kept.append(descend(score, fill_cube(500, d, rng), rng, moves=1).volume)
+    return np.append(tighter, looser), np.maximum.accumulate(kept)

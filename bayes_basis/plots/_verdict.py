@@ -1,0 +1,166 @@
+"""Plain answers to the questions that decide whether an analysis can be used."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from bayes_basis._display import count, names, number, percent
+from bayes_basis.emulator.validation import Validation
+from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError
+from bayes_basis.matching.history import wave_for_likelihood
+from bayes_basis.matching.wave import BasisWave
+from bayes_basis.plots._calibration import parameter_draws, posterior_of, scalars
+from bayes_basis.plots._survey import survey
+
+_MAX_RHAT, _MAX_DIVERGENT = 1.01, 0.005
+_LEARNED = 0.25  # of the prior's variance removed, on the scale of its quantiles
+_EDGE = 0.02  # of the prior's mass
+_MOST_SERIES = 200
+
+
+class Answer(NamedTuple):
+    """A question, its short answer, and the evidence."""
+
+    question: str
+    tone: Literal["good", "caution", "bad", "neutral"]
+    short: str
+    detail: str
+
+
+def trust(validations: list[Validation]) -> Answer:
+    """Whether every wave's emulator passes its validation: an early one also rules points out."""
+    question, last = "Can the emulator be trusted?", validations[-1]
+    detail = (
+        f"It predicts {last.field_skill:.1%} of the variance of left-out runs, and its 95% "
+        f"intervals hold {last.coverage:.0%} of the true values."
+    )
+    problems = [
+        f"Wave {k}: " * (len(validations) > 1) + problem
+        for k, each in enumerate(validations, 1)
+        for problem in each.problems
+    ]
+    if problems:
+        return Answer(question, "caution", "Not fully", " ".join([detail, *problems]))
+    return Answer(question, "good", "Yes", detail)
+
+
+def reach(nroy: NROY) -> Answer:
+    """Whether the calibrated bound keeps anything, whichever bound the last wave used."""
+    question, wave = "Can the simulator reach the observations?", nroy.waves[-1]
+    detail = f"Within the stated errors, {percent(nroy.fraction)} of the prior is not ruled out."
+    if not isinstance(wave, BasisWave):
+        return Answer(question, "good", "Yes, cell by cell", detail)
+    try:
+        wave_for_likelihood(wave.emulator, wave.observations, nroy)
+    except (TerminalCaseError, EmptyNROYError) as error:
+        detail = f"The bound {wave.bound!r} keeps some points, but the calibrated one does not."
+        return Answer(question, "bad", "No", f"{detail} {error}")
+    outlook = nroy.outlook()
+    if outlook.worthwhile:
+        detail += (
+            " The emulator's uncertainty still limits the match: a perfect emulator would keep "
+            f"about {percent(outlook.share_kept)} of this space, so another wave is worth running."
+        )
+        return Answer(question, "good", "Yes, so far", detail)
+    return Answer(question, "good", "Yes", f"{detail} Another wave is unlikely to halve that.")
+
+
+def diagnostics(idata: xr.DataTree) -> pd.DataFrame:
+    """R-hat and effective sample sizes of each variable that varies: the worst, for an array."""
+    rows = {}
+    for name, variable in posterior_of(idata).items():
+        values = variable.transpose("chain", "draw", ...).to_numpy().astype(float)
+        values = values.reshape(*values.shape[:2], -1)
+        values = values[..., np.flatnonzero(np.ptp(values, axis=(0, 1)) > 0)]
+        if values.size:
+            values = values[..., :: -(-values.shape[-1] // _MOST_SERIES)]
+            half = values.shape[1] // 2  # one chain is compared with itself
+            chains = values if len(values) > 1 else np.stack([values[0, :half], values[0, -half:]])
+            rows[name] = {
+                "R-hat": np.max(array_stats.rhat(chains, 0, 1)),
+                "bulk ESS": np.min(array_stats.ess(values, 0, 1)),
+                "tail ESS": np.min(array_stats.ess(values, 0, 1, method="tail", prob=(0.05, 0.95))),
+            }
+    return pd.DataFrame.from_dict(rows, "index", columns=["R-hat", "bulk ESS", "tail ESS"])
+
+
+def convergence(idata: xr.DataTree | None, table: pd.DataFrame | None, nroy: NROY) -> Answer:
+    """Judged from the draws themselves, since they may come from any sampler."""
+    question = "Did sampling converge?"
+    if idata is None or table is None:
+        return Answer(question, "neutral", "Not run", "No calibration was given to this report.")
+    draws = parameter_draws(idata, nroy.space)
+    rhat, ess = table["R-hat"].max(skipna=False), table["bulk ESS"].min(skipna=False)
+    statistics = idata.children.get("sample_stats", {})
+    divergent = float(statistics["diverging"].mean()) if "diverging" in statistics else 0.0
+    detail = (
+        f"In {count(len(draws), 'draw')}, the worst R-hat is {rhat:.3f} (at most {_MAX_RHAT} is "
+        f"good), the least effective sample size is {ess:,.0f}, and {percent(divergent)} diverged."
+    )
+    moving = set(nroy.space.names) <= set(table.index)
+    enough = ess >= min(400, len(draws) / 5)
+    if not (moving and enough and rhat <= _MAX_RHAT and divergent <= _MAX_DIVERGENT):
+        return Answer(question, "bad", "No", f"{detail} Do not use these draws.")
+    if (outside := 1 - nroy.contains(nroy.space.frame(draws)).mean()) > 0.05:
+        detail += f" But {percent(outside)} of them are ruled out: calibrate with within=nroy."
+        return Answer(question, "caution", "Yes, but outside this space", detail)
+    return Answer(question, "good", "Yes", detail)
+
+
+def estimates(nroy: NROY, idata: xr.DataTree | None) -> pd.DataFrame:
+    """Each parameter under the posterior, or else in the NROY space, then any other scalars."""
+    space = nroy.space
+    values = space.from_unit(survey(nroy).unit) if idata is None else parameter_draws(idata, space)
+    unit, table = space.to_unit(values), space.frame(values)
+    if idata is not None:
+        posterior = posterior_of(idata)
+        for name in [name for name in scalars(posterior) if name not in space.names]:
+            table[name] = posterior[name].to_numpy().ravel().astype(float)
+    table = table.quantile([0.05, 0.5, 0.95]).T.set_axis(["5%", "median", "95%"], axis=1)
+    columns = {
+        "prior": list(map(str, space.priors.values())),
+        "contraction": (1 - 12 * unit.var(axis=0)).clip(0),
+        "edge": np.maximum(np.mean(unit < _EDGE, axis=0), np.mean(unit > 1 - _EDGE, axis=0)),
+    }
+    return table.join(pd.DataFrame(columns, list(space.names)))
+
+
+def learning(table: pd.DataFrame, calibrated: bool, usable: bool) -> Answer:
+    """Which parameters' spread shrank, and which press against an end of their prior."""
+    question, table = "Which parameters were learned?", table.dropna(subset="contraction")
+    if not usable:
+        return Answer(question, "bad", "Unknown", "The draws cannot be trusted to say.")
+    learned = table["contraction"] > _LEARNED
+    short = "All" if learned.all() else names(table.index[learned]) if learned.any() else "None"
+    source = "the posterior" if calibrated else "history matching"
+    detail = f"A parameter counts if {source} removes over {_LEARNED:.0%} of its prior variance."
+    if learned.any() and not learned.all():
+        detail += f" Alone, these remain much as they were: {names(table.index[~learned])}."
+    if len(pressed := table.index[table["edge"] > 0.25]):
+        detail += (
+            f" Pressed against an end of the prior: {names(pressed)}. The prior may be too narrow, "
+            "or the parameter may be making up for a discrepancy."
+        )
+    return Answer(question, "caution" if len(pressed) else "neutral", short, detail)
+
+
+def presentable(table: pd.DataFrame) -> pd.DataFrame:
+    """`estimates` as text, with the digits that it takes to tell the quantiles apart."""
+    rows = {}
+    for name, row in table.iterrows():
+        low, high = row["5%"], row["95%"]
+        with np.errstate(all="ignore"):
+            needed = np.nan_to_num(np.log10(np.abs([low, high]).max() / np.subtract(high, low)))
+        digits = int(np.clip(needed + 2.5, 4, 12))
+        rows[name] = {
+            "prior": row["prior"] if pd.notna(row["prior"]) else "",
+            **{
+                key: number(row[key]) if digits == 4 else f"{row[key]:.{digits}g}"
+                for key in ("5%", "median", "95%")
+            },
+            "variance removed": "" if pd.isna(row["edge"]) else percent(row["contraction"]),
+        }
+    return pd.DataFrame.from_dict(rows, "index")

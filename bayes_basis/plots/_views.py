@@ -1,0 +1,252 @@
+"""A field as a curve, a map, a scatter or a row of points, according to its coordinates.
+
+A view picks no more cells than a picture can show, so that drawing costs nothing in ℓ.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+
+from bayes_basis._types import Floats, Ints
+from bayes_basis.data import Alignment, Layout
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.layout import Labelled
+from bayes_basis.data.space import as_names
+from bayes_basis.data.transforms import TRANSFORMS
+from bayes_basis.plots._style import INK, WIDTH, plain, with_units
+
+type Fields = str | Sequence[str] | None
+type At = Mapping[str, Any] | None
+
+MAX_FIELDS = 6
+_MOST_CELLS = {"curve": 2000, "points": 2000, "scatter": 20_000, "map": 250}  # along each axis
+_FEW = 80
+_EAST, _NORTH = ("lon", "longitude", "x", "easting"), ("lat", "latitude", "y", "northing")
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The cells of one field that are drawn. Methods take values at `cells`.
+
+    Attributes
+    ----------
+    columns
+        Each drawn position's place in the layout's vector, or -1 where it is masked.
+    positions
+        The flat position of each of `cells` in the field's template.
+    coords
+        The horizontal coordinate, then the vertical one for a map or a scatter.
+    """
+
+    name: str
+    label: str
+    transform: str
+    kind: Literal["curve", "points", "map", "scatter"]
+    columns: Ints
+    positions: Ints
+    coords: tuple[xr.DataArray, ...]
+
+    @property
+    def cells(self) -> Ints:
+        """The places in the vector of the cells that are drawn."""
+        return self.columns[self.columns >= 0]
+
+    @property
+    def spatial(self) -> bool:
+        """Whether values are drawn as colours."""
+        return self.kind in ("map", "scatter")
+
+    @property
+    def emulated_label(self) -> str:
+        """The label of values on the emulated scale."""
+        return self.label if self.transform == "identity" else f"{self.transform} {self.label}"
+
+    def height(self, across: int) -> float:
+        """Inches for a row of `across` panels."""
+        if not self.spatial:
+            return 2.2
+        shape = self.columns.shape if self.kind == "map" else (1, 1)
+        return float(np.clip(shape[0] / shape[1], 0.55, 1.5) * (WIDTH - 2.2) / max(across, 2) + 0.7)
+
+    def read(self, fields: Labelled, leading: int = 0) -> Floats:
+        """The values at `cells` of fields labelled like the layout, after `leading` dimensions."""
+        array = (fields[self.name] if isinstance(fields, xr.Dataset) else fields).to_numpy()
+        return array.reshape(*array.shape[:leading], -1)[..., self.positions]
+
+    def to_user(self, values: Floats) -> Floats:
+        """Values, or the ends of intervals, in the user's units."""
+        floor = 0 if self.transform == "sqrt" else -np.inf
+        return TRANSFORMS[self.transform].inverse(np.maximum(values, floor))
+
+    def lines(self, ax: Axes, values: Floats, label: str = "", **style: Any) -> None:
+        """Draw each row of `values`."""
+        x, y = self._along(ax, np.atleast_2d(values))
+        if self.kind == "points":
+            style = {"marker": "_", "markersize": 14, **style, "linestyle": "none"}
+        elif len(x) == 1:
+            style = {"marker": "_", **style}
+        ax.plot(x, y.T, **style)[0].set_label(label)
+
+    def dots(self, ax: Axes, values: Floats, label: str = "") -> None:
+        """Draw data: as points if they are few, else as a thin line."""
+        x, y = self._along(ax, values)
+        few = self.kind == "points" or len(x) <= _FEW
+        ax.plot(x, y, "o" if few else "-", color=INK, ms=3, lw=0.9, label=label, zorder=4)
+
+    def band(self, ax: Axes, lower: Floats, upper: Floats, colour: str, label: str = "") -> None:
+        """Shade an interval at each cell."""
+        x, ends = self._along(ax, np.array([lower, upper]))
+        if self.kind == "points":
+            width = float(np.clip(200 / len(x), 1, 10))
+            ax.vlines(x, *ends, color=colour, alpha=0.3, linewidth=width, label=label)
+        else:
+            ax.fill_between(x, *ends, color=colour, alpha=0.25, linewidth=0, label=label)
+
+    def maps(
+        self, axes: Sequence[Axes], fields: Mapping[str, Floats], label: str, signed: bool = False
+    ) -> None:
+        """Draw titled fields on one colour scale, which is centred on zero if they are `signed`."""
+        values = np.concatenate(list(fields.values()))
+        low, high = np.nanquantile(values, [0.002, 0.998])
+        if signed:
+            low, high = -max(high, -low, 1e-300), max(high, -low, 1e-300)
+        scale = ScalarMappable(Normalize(low, high), "RdBu_r" if signed else "viridis")
+        for ax, (title, field) in zip(axes, fields.items(), strict=True):
+            self.paint(ax, field, scale)
+            ax.set_title(title)
+        axes[0].figure.colorbar(scale, ax=list(axes), label=label, aspect=18, pad=0.02)
+
+    def paint(self, ax: Axes, values: Floats, scale: ScalarMappable) -> None:
+        """Draw one map or scatter, with masked cells grey."""
+        x, y = _place(ax, "x", self.coords[0]), _place(ax, "y", self.coords[1])
+        style: dict[str, Any] = {"norm": scale.norm, "cmap": scale.cmap, "rasterized": True}
+        filled = self._fill(values)
+        if self.kind == "map":
+            rows, columns = np.argsort(y), np.argsort(x)
+            ax.pcolormesh(x[columns], y[rows], filled[rows][:, columns], shading="nearest", **style)
+        else:
+            ax.scatter(x, y, np.clip(8000 / len(x), 1, 40), filled, linewidths=0, **style)
+        ax.set_facecolor("#cfcfcf")
+        if not ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            ax.set_ylabel("")
+            ax.tick_params(labelleft=False)
+
+    def _fill(self, values: Floats) -> Floats:
+        filled = np.full(values.shape[:-1] + self.columns.shape, np.nan)
+        filled[..., self.columns >= 0] = values
+        return filled
+
+    def _along(self, ax: Axes, values: Floats) -> tuple[np.ndarray, Floats]:
+        """Gaps break a curve, unless it is mostly gaps, which would leave nothing to see."""
+        x, y = _place(ax, "x", self.coords[0], self.kind == "points"), self._fill(values)
+        if self.kind == "points":
+            ax.set_xlim(-0.5, len(x) - 0.5)
+        if (valid := np.isfinite(np.atleast_2d(y)[0])).mean() < 0.7:
+            x, y = x[valid], y[..., valid]
+        order = np.argsort(x)
+        return x[order], y[..., order]
+
+
+def views(layout: Layout, fields: Fields = None, at: At = None) -> list[View]:
+    """A view of each of `fields`, or of the first few. `at` slices the dimensions that it names."""
+    names = list(layout.fields)[:MAX_FIELDS] if fields is None else as_names(fields)
+    check_names(names, list(layout.fields), "fields")
+    if at:
+        check_names(list(at), list({d: 0 for n in names for d in layout.templates[n].dims}), "at")
+    return [_view(layout, name, at or {}) for name in names]
+
+
+def check_names(names: Sequence[Any], known: Sequence[Any], argument: str) -> None:
+    """Refuse an empty choice, or a name that is not known."""
+    for name in names or [None]:
+        if name not in known:
+            raise ValueError(
+                f"Expected `{argument}` among {listing(known)}, but got {name!r}."
+                + suggestion(name, known)
+            )
+
+
+def observe(alignment: Alignment, view: View, values_at: Callable[[Ints], Floats]) -> Floats:
+    """What `view` of the observations would show of fields, reading only the cells it needs."""
+    operator = alignment.operator[view.cells]
+    needed = np.unique(operator.indices).astype(np.intp)
+    return np.asarray(values_at(needed)) @ operator[:, needed].T
+
+
+def _view(layout: Layout, name: str, at: Mapping[str, Any]) -> View:
+    template = layout.templates[name]
+    cells = template.copy(data=layout.columns(name).reshape(template.shape))
+    label = with_units(name, template.attrs)
+    for dim in [dim for dim in at if dim in cells.dims]:
+        numeric = cells[dim].dtype.kind in "fiu" and dim in cells.coords
+        cells = cells.sel({dim: at[dim]}, method="nearest" if numeric else None)
+        label += f"\n{_where(cells[dim])}"
+    cells = cells.squeeze() if cells.size > 1 else cells
+    while cells.ndim > 2:  # the last of the fullest slices, along a dimension that is not a map's
+        other = min(cells.dims, key=lambda dim: str(dim).lower() in _EAST + _NORTH)
+        counts = (cells >= 0).sum(set(cells.dims) - {other}).to_numpy()
+        index = len(counts) - 1 - int(counts[::-1].argmax())
+        label += f"\n{_where(cells[other][index])}"
+        cells = cells.isel({other: index})
+    if cells.size == 1 and cells.ndim != 1:
+        cells = xr.DataArray(cells.data.ravel(), {" ": [""]})
+    if not (cells >= 0).any():
+        raise ValueError(f"Expected `at` to pick cells where {name!r} has values, but got {at}.")
+
+    kind: Any
+    if cells.ndim == 2:
+        if str(cells.dims[0]).lower() in (*_EAST, "time") or str(cells.dims[1]).lower() in _NORTH:
+            cells = cells.T
+        kind, coords = "map", [cells[dim] for dim in cells.dims[::-1]]
+    elif (east := _named(cells, _EAST)) and (north := _named(cells, _NORTH)) and cells.size > 3:
+        kind, coords = "scatter", [cells[east], cells[north]]
+    else:
+        coords = [cells[cells.dims[0]]]
+        named = isinstance(coords[0].to_numpy()[0], str | bytes)
+        kind = "points" if named or cells.size < 6 else "curve"
+
+    # Each block is drawn as one of its cells that has a value, so sparse data do not vanish.
+    columns, steps = cells.to_numpy(), {}
+    for axis, (along, size) in enumerate(cells.sizes.items()):
+        steps[along] = -(-size // _MOST_CELLS[kind])
+        columns = np.maximum.reduceat(columns, np.arange(0, size, steps[along]), axis)
+    thinned = tuple(coord[:: steps[coord.dims[0]]] for coord in coords)
+    positions = layout.indices[name][columns[columns >= 0] - layout.fields[name].start]
+    return View(name, label, layout.transforms[name], kind, columns, positions, thinned)
+
+
+def _named(cells: xr.DataArray, names: Sequence[str]) -> str:
+    found = (k for k, c in cells.coords.items() if c.ndim == 1 and str(k).lower() in names)
+    return str(next(found, ""))
+
+
+def _where(coord: xr.DataArray) -> str:
+    value = coord.to_numpy()[()]
+    if coord.dtype.kind == "M":
+        value = np.datetime_as_string(value, unit="auto")
+    return f"at {plain(coord.name)} = {f'{value:g}' if coord.dtype.kind == 'f' else plain(value)}"
+
+
+def _place(ax: Axes, which: str, coord: xr.DataArray, categorical: bool = False) -> np.ndarray:
+    """Label an axis, and return positions on it. What is not a number or a date is counted."""
+    values, axis = coord.to_numpy(), getattr(ax, f"{which}axis")
+    axis.set_label_text(with_units(coord.name, coord.attrs))
+    if values.dtype.kind == "m":
+        axis.set_label_text(with_units(coord.name, {"units": "days"}))
+        values = values / np.timedelta64(1, "D")
+    if values.dtype.kind in "fiuM" and not categorical:
+        if values.dtype.kind != "M":
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+        return values
+    ticks = np.arange(0, len(values), -(-len(values) // 12))
+    labels = [plain(value).removesuffix(" 00:00:00") for value in values[ticks]]
+    slanted = which == "x" and sum(map(len, labels)) > 20
+    axis.set_ticks(ticks, labels, **({"rotation": 35, "ha": "right"} if slanted else {}))
+    return np.arange(len(values))

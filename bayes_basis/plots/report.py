@@ -1,0 +1,236 @@
+"""`write_report`: the verdict, the figures and the settings in one HTML file."""
+
+import platform
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import xarray as xr
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from bayes_basis import _display
+from bayes_basis._progress import progress
+from bayes_basis.data.space import Points
+from bayes_basis.data.tables import PathLike, write_atomically
+from bayes_basis.emulator import Emulator
+from bayes_basis.emulator.validation import Validation
+from bayes_basis.matching import NROY
+from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
+from bayes_basis.plots._lattice import MAX_PARAMETERS, lattice, read_point
+from bayes_basis.plots._style import expect, png
+from bayes_basis.plots._views import MAX_FIELDS
+
+_LIBRARIES = ("bayes-basis", "numpy", "scipy", "xarray", "numba", "pymc", "arviz", "matplotlib")
+
+
+class _Entry(NamedTuple):
+    section: str
+    draw: Callable[[], Figure]
+    title: str
+    caption: str
+
+
+def write_report(
+    path: PathLike,
+    nroy: NROY,
+    idata: xr.DataTree | None = None,
+    *,
+    title: str = "Calibration report",
+    reference: Points | None = None,
+) -> Path:
+    """Write one self-contained HTML file: a plain verdict, the figures, then the settings.
+
+    A file already at `path` is replaced, but only once the new one is whole.
+
+    Parameters
+    ----------
+    path
+        Ends in ``.html``, so that a slip cannot replace a file of results.
+    nroy
+        Gives the waves, and the last one's emulator and observations.
+    idata
+        The result of `calibrate` or `sample`, if there is one.
+    reference
+        A point to mark in the figures, such as the default settings.
+    """
+    path = _checked(path)
+    expect(nroy, NROY, "bb.history_match")
+    read_point(reference, nroy.space, list(range(len(nroy.space.names))))
+    estimates = _verdict.estimates(nroy, idata)
+    diagnostics = None if idata is None else _verdict.diagnostics(idata)
+    validations = [wave.emulator.validate(observations=wave.observations) for wave in nroy.waves]
+    converged = _verdict.convergence(idata, diagnostics, nroy)
+    verdict = [
+        _verdict.trust(validations),
+        _verdict.reach(nroy),
+        converged,
+        _verdict.learning(estimates, idata is not None, converged.tone != "bad"),
+    ]
+
+    notes = list(_omissions(nroy))
+    entries = list(_before_sampling(nroy, validations[-1], reference))
+    if idata is not None:
+        entries += _after_sampling(nroy, idata, reference, notes)
+    sections: dict[str, list[dict[str, object]]] = {}
+    for entry in progress(entries, "Drawing the report"):
+        figure = entry.draw()
+        picture = {"png": b64encode(png(figure)).decode(), "inches": figure.get_figwidth()}
+        sections.setdefault(entry.section, []).append(entry._asdict() | picture)
+
+    pages = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = pages.get_template("report.html").render(
+        title=title,
+        verdict=verdict,
+        estimates=_verdict.presentable(estimates),
+        source="the NROY space" if idata is None else "the posterior",
+        notes=notes,
+        sections=sections,
+        diagnostics=diagnostics,
+        objects=[nroy.emulator.ensemble, nroy.observations, nroy.emulator, validations[-1], nroy],
+        record=_display.Summary("Seeds and versions", _record(nroy, idata)).html(),
+    )
+    write_atomically(path, page.encode(errors="xmlcharrefreplace"))
+    return path
+
+
+def _checked(path: PathLike) -> Path:
+    try:
+        path = Path(path).expanduser()
+    except TypeError:
+        raise TypeError(
+            f"Expected a file name first, but got {type(path).__name__}. Call "
+            "write_report('report.html', nroy, idata)."
+        ) from None
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise ValueError(f"Expected the name of a file that ends in .html, but got {str(path)!r}.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Make it first.")
+    return path
+
+
+def _omissions(nroy: NROY) -> Iterator[str]:
+    if len(nroy.emulator.ensemble.layout.fields) > MAX_FIELDS:
+        yield f"Figures show the first {MAX_FIELDS} fields. For others, use fields= in bb.plots."
+    if len(nroy.space.names) > MAX_PARAMETERS:
+        yield f"Figures show the {MAX_PARAMETERS} most constrained parameters."
+    if len(nroy.observations.experiments()) > 1:
+        yield "Figures of fields show the first experiment."
+
+
+def _before_sampling(
+    nroy: NROY, validation: Validation, reference: Points | None
+) -> Iterator[_Entry]:
+    emulator, observations = nroy.emulator, nroy.observations
+    if isinstance(emulator, Emulator):
+        for draw, title, caption in [
+            (
+                _basis.truncation,
+                "How many vectors",
+                "The error should be under the bound at the number of vectors that is emulated.",
+            ),
+            (
+                _basis.reconstruction,
+                "The closest field on the basis",
+                "What is left over should look like observation error plus discrepancy.",
+            ),
+            (
+                _basis.coefficients,
+                "The observations among the runs",
+                "Where the mark lies outside the runs, the emulator has to extrapolate.",
+            ),
+        ]:
+            yield _Entry("Basis", partial(draw, emulator, observations), title, caption)
+        caption = "The vectors that vary most, each at one standard deviation of its coefficient."
+        yield _Entry("Basis", partial(_basis.basis_vectors, emulator), "Basis vectors", caption)
+
+    checks: list[tuple[Callable[[Validation], Figure], str, str]] = [
+        (
+            _validation.predictions,
+            "Predicted against true",
+            "Each run is predicted by a fit that never saw it. About one in twenty should miss.",
+        ),
+        (_validation.errors, "Errors against the inputs", "There should be no trend."),
+        (_validation.coverage, "Coverage", "Under the diagonal, the emulator is overconfident."),
+        (_validation.left_out, "The worst run", "The left-out run that was predicted least well."),
+    ]
+    for check, title, caption in checks:
+        yield _Entry("Emulator", partial(check, validation), title, caption)
+
+    section = "History matching"
+    yield _Entry(
+        section,
+        partial(lattice, nroy, reference=reference),
+        "What is not ruled out yet",
+        "In the grey, no setting of the other parameters was found that is kept."
+        if len(nroy.space.names) > 1
+        else "Values whose implausibility is above the cutoff are ruled out.",
+    )
+    caption = "Later runs, and the space that is left, should close in on the observations."
+    yield _Entry(section, partial(_matching.outputs, nroy), "Outputs by wave", caption)
+    if len(nroy.waves) > 1:
+        caption = "Once it levels off, more runs will rule out little."
+        yield _Entry(section, partial(_matching.waves, nroy), "Share left by wave", caption)
+    caption = "A steep curve means that the share rests on the choice of bound and errors."
+    yield _Entry(section, partial(_matching.cutoff, nroy), "Share against the cutoff", caption)
+
+
+def _after_sampling(
+    nroy: NROY, idata: xr.DataTree, reference: Points | None, notes: list[str]
+) -> Iterator[_Entry]:
+    """The figures of a calibration. Why any is left out goes into `notes`."""
+    from bayes_basis.inference import PosteriorFields  # history matching alone needs no PyMC
+
+    section, emulator = "Calibration", nroy.emulator
+    yield _Entry(
+        section,
+        partial(_calibration.marginals, idata, nroy, reference=reference),
+        "Prior, NROY space and posterior",
+        "A posterior that is as wide as the prior has learned nothing of that parameter alone.",
+    )
+    if len(nroy.space.names) > 1:
+        yield _Entry(
+            section,
+            partial(_calibration.pairs, idata, nroy, reference=reference),
+            "Pairs of parameters",
+            "Along a ridge, one parameter makes up for another.",
+        )
+    try:
+        PosteriorFields(idata, emulator, nroy.observations)  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        notes.append(f"Posterior fields are left out. {error}")
+    else:
+        arguments = idata, emulator, nroy.observations
+        yield _Entry(
+            section,
+            partial(_fields.posterior_fields, *arguments),  # type: ignore[arg-type]
+            "Simulator and reality",
+            "Posterior medians. Reality is the simulator plus the discrepancy, if there is one.",
+        )
+        yield _Entry(
+            section,
+            partial(_fields.draws, *arguments, "observations"),  # type: ignore[arg-type]
+            "Replicates of the observations",
+            "Each is a whole field from one posterior draw. The real one should not stand out.",
+        )
+    caption = "The chains should overlap, and none should drift or stick."
+    yield _Entry("Sampling", partial(_calibration.traces, idata), "Traces", caption)
+    if idata["posterior"].sizes["chain"] > 1:
+        caption = "Each chain's line should stay near zero."
+        yield _Entry("Sampling", partial(_calibration.ranks, idata), "Ranks", caption)
+
+
+def _record(nroy: NROY, idata: xr.DataTree | None) -> dict[str, str]:
+    record = {"seed of the NROY figures": str(nroy.seed)}
+    if idata is not None:
+        sizes = idata["posterior"].sizes
+        record["chains × draws"] = f"{sizes['chain']} × {sizes['draw']}"
+        keys = {"sampler": "sampler", "random_seed": "sampling seed", "versions": "sampled with"}
+        record |= {name: str(idata.attrs[key]) for key, name in keys.items() if key in idata.attrs}
+    libraries = (f"{name} {version(name)}" for name in _LIBRARIES)
+    return record | {"written with": ", ".join([f"Python {platform.python_version()}", *libraries])}
