@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 import bayes_basis as bb
 
@@ -11,10 +12,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     command = commands.add_parser("demo", help="calibrate the idealised simulator")
     command.add_argument("--seed", type=_natural, default=0, help="of the runs and the sampler")
-    demo(parser.parse_args(arguments).seed)
+    command.add_argument("--report", type=_page, default="demo-report.html", help="to write")
+    options = parser.parse_args(arguments)
+    demo(options.seed, report=options.report)
 
 
-def demo(seed: int = 0, *, waves: int = 3, runs: int = 60) -> None:
+def demo(seed: int = 0, *, waves: int = 3, runs: int = 60, report: Path | None = None) -> None:
     """History match the idealised simulator in waves, then calibrate it within what is left."""
     import arviz as az
     import numpy as np
@@ -35,6 +38,18 @@ def demo(seed: int = 0, *, waves: int = 3, runs: int = 60) -> None:
     summary = pd.DataFrame(az.summary(idata, ci_prob=0.95, round_to=3))[columns]
     summary.insert(0, "truth", pd.Series(bb.idealised.TRUTH))
     print(f"\n{summary.to_string()}")
+    if report:
+        path = bb.write_report(report, nroy, idata, reference=bb.idealised.TRUTH)
+        print(f"\nThe report is in {path.resolve()}")
+
+
+def _page(text: str) -> Path:
+    from bayes_basis.plots.report import report_path
+
+    try:
+        return report_path(text)
+    except (ValueError, FileNotFoundError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _natural(text: str) -> int:

@@ -1,6 +1,8 @@
 """Figures of the posterior of the parameters, and ArviZ's diagnostics of the chains."""
 
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,14 +72,14 @@ def marginals(
         for values, colour, label in [(kept, BLUE, "not ruled out"), (draws, ORANGE, "posterior")]:
             x, density = _density(scale(values[:, j]), scale(bins.edges[[0, -1]]))
             x = np.exp(x) if space.log[j] else x
-            ax.fill_between(x, density, color=colour, alpha=0.25, linewidth=0)
             ax.plot(x, density, color=colour, label=label)
+        ax.fill_between(x, density, color=ORANGE, alpha=0.25, linewidth=0)
         if point:
             ax.axvline(point[j], color=INK, linewidth=1, label="reference")
         ax.set(xlim=bins.edges[[0, -1]], ylim=(0, None), yticks=[])
         ax.set_xlabel(plain(space.names[j]) + " (zoomed)" * bins.zoomed)
         ax.spines["left"].set_visible(False)
-        parameter_axis(ax, space.log[j], ticks=3 if len(shown) > 2 else 5)
+        parameter_axis(ax, space.log[j], ticks=4 if len(shown) > 2 else 6)
     legend(figure)
     return figure
 
@@ -106,7 +108,9 @@ def pairs(
         few = values[:: -(-len(values) // _MOST_POINTS), shown]
         for row, each in enumerate(bins):
             counts = np.histogram(values[:, each.position], each.edges)[0].astype(float)
-            silhouette(axes[row, row], each, counts, color=colour, alpha=0.5, fill=True)
+            silhouette(
+                axes[row, row], each, counts, color=colour, alpha=0.7, fill=colour == ORANGE, lw=1
+            )
             for column, ax in enumerate(axes[row, :row]):
                 ax.plot(*few.T[[column, row]], ".", color=colour, alpha=0.35, ms=size, mew=0)
                 ax.set(facecolor="#f6f6f6", rasterized=True)
@@ -122,15 +126,18 @@ def traces(idata: xr.DataTree, *, var_names: Names = None) -> Figure:
     """ArviZ's trace plot of the scalar variables, with their names kept as text."""
     from arviz_plots import plot_trace
 
-    return _from_arviz(plot_trace, idata, var_names)
+    thin_lines = {"trace": {"linewidth": 0.4, "alpha": 0.7}}
+    return _from_arviz(partial(plot_trace, visuals=thin_lines), idata, var_names)
 
 
 @styled
 def ranks(idata: xr.DataTree, *, var_names: Names = None) -> Figure:
-    """ArviZ's rank plot of the scalar variables, with their names kept as text."""
+    """ArviZ's rank plot of the scalar variables, thinned because its test takes independent draws."""
     from arviz_plots import plot_rank
 
-    return _from_arviz(plot_rank, idata, var_names)
+    with warnings.catch_warnings():  # of a call inside ArviZ, which users cannot change
+        warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)
+        return _from_arviz(partial(plot_rank, thin=True), idata, var_names)
 
 
 def posterior_of(idata: xr.DataTree) -> xr.Dataset:

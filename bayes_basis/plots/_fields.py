@@ -155,7 +155,7 @@ class _Source:
         return [view.read(sample, 1) for view in shown]
 
     def observed(self, view: View, own: bool = False) -> Floats | None:
-        """On the emulated scale; None if the view is not their `own` and they are of other cells."""
+        """On the emulated scale. None if they are of other cells, in a view not their `own`."""
         layout = self.alignment.layout
         if view.name not in layout.fields or (view.name in self._indirect and not own):
             return None

@@ -223,7 +223,9 @@ def _profile(nroy: NROY, bins: Bins, point: dict[int, float]) -> Figure:
     x, scores = space.from_unit(unit)[:, 0], nroy.score_unit(unit)
     figure, ((ax,),) = grid(1, 1, 3, 7)
     whole = ax.get_xaxis_transform()
-    ax.fill_between(x, 0, 1, scores > 1, color=PALE, lw=0, transform=whole, label="ruled out")
+    ax.fill_between(
+        x, 0, 1, scores > 1, color=PALE, alpha=0.5, lw=0, transform=whole, label="ruled out"
+    )
     ax.plot(x, scores, color=BLUE)
     ax.axhline(1, color=RED, linestyle="--", label="cutoff")
     if point:

@@ -17,9 +17,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 BLUE, ORANGE, GREEN, RED, SKY, PINK = PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7",
 )  # fmt: skip
-INK, GREY, PALE = "#222222", "#8c8c8c", "#dedede"
-BLUES = ListedColormap(mpl.colormaps["GnBu"](np.linspace(0.25, 1, 256)))
-ORANGES = ListedColormap(mpl.colormaps["YlOrBr"](np.linspace(0.9, 0.15, 256)))
+INK, GREY, PALE = "#222222", "#8c8c8c", "#bfbfbf"
+BLUES = ListedColormap(mpl.colormaps["Blues"](np.linspace(0.1, 1, 256)))
+ORANGES = ListedColormap(mpl.colormaps["Oranges"](np.linspace(0.75, 0.05, 256)))
 WIDTH = 9.0  # inches
 DPI = 120
 
@@ -88,6 +88,7 @@ def panels(count: int, height: float = 2.0, **options: Any) -> tuple[Figure, lis
     rows = -(-count // 4)
     columns = -(-count // rows)
     figure, axes = grid(rows, columns, height, min(WIDTH, 2.5 + 2.5 * columns), **options)
+    figure.set_layout_engine("constrained", wspace=0.05)
     for ax in axes.flat[count:]:
         ax.remove()
     return figure, list(axes.flat[:count])
@@ -137,7 +138,8 @@ def parameter_axis(ax: Axes, log: bool, which: str = "x", ticks: int = 4) -> Non
         ax.set(**{f"{which}scale": "log"})
         axis.set_minor_locator(NullLocator())
     wide = log and high > 30 * low
-    axis.set_major_locator(LogLocator(numticks=ticks + 1) if wide else MaxNLocator(ticks))
+    even = MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10])
+    axis.set_major_locator(LogLocator(numticks=ticks + 1) if wide else even)
     axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
 
 

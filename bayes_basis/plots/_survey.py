@@ -4,6 +4,7 @@ Points live in the prior's unit cube. A score is an implausibility on which 1 is
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,12 +13,13 @@ import numpy as np
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import ParameterSpace
 from bayes_basis.matching import NROY
-from bayes_basis.matching.moves import EDGE
-from bayes_basis.matching.search import descend, fill_cube
+from bayes_basis.matching.moves import EDGE, move
+from bayes_basis.matching.search import descend, fill_cube, inside
 
-_COMMON = 0.03  # a share from which rejection sampling is cheap
-_POINTS, _POPULATION = 12_000, 4000
-_ROUNDS = 10
+_TRIALS = 80_000  # of rejection sampling
+_SEEDS, _POPULATION, _POINTS = 300, 4000, 12_000
+_ROUNDS = 8
+_NEAR = 1.5  # above this score a lower bound will do, which is quicker
 _FEWEST_HITS = 30
 
 
@@ -34,12 +36,14 @@ _surveys: WeakKeyDictionary[NROY, Survey] = WeakKeyDictionary()
 def survey(nroy: NROY) -> Survey:
     """The sample that all figures of `nroy` share."""
     if nroy not in _surveys:
-        rng, d = np.random.default_rng(nroy.seed), len(nroy.space.names)
-        if nroy.fraction >= _COMMON:
-            unit = nroy.region.sample(_POINTS, rng)
-        else:
-            descent = descend(nroy.score_unit, fill_cube(_POPULATION, d, rng), rng, moves=2)
-            unit = descent.unit if descent.volume else nroy.region.sample(_POPULATION, rng)
+        rng = np.random.default_rng(nroy.seed)
+        unit = nroy.region.sample(int(np.clip(_TRIALS * nroy.fraction, _SEEDS, _POINTS)), rng)
+        if len(unit) < _POPULATION:  # Markov moves multiply uniform points, and keep them uniform
+            unit, score = (
+                unit[np.arange(_POPULATION) % len(unit)],
+                partial(nroy.score_unit, limit=1),
+            )
+            unit, _ = move(unit, np.zeros(_POPULATION), score, inside, rng, 3)
         _surveys[nroy] = Survey(unit, nroy.score_unit(unit))
     return _surveys[nroy]
 
@@ -84,7 +88,7 @@ class Bins(NamedTuple):
 
 
 def shares(nroy: NROY, bins: Sequence[Bins]) -> Floats:
-    """The share of each cell's prior mass that is not ruled out, with an axis for each of `bins`."""
+    """The share of each cell's prior mass that is left, with an axis for each of `bins`."""
     unit = survey(nroy).unit
     edges = [np.maximum.accumulate(each.quantiles) for each in bins]
     counts = np.histogramdd(unit[:, [each.position for each in bins]], edges)[0]
@@ -93,7 +97,7 @@ def shares(nroy: NROY, bins: Sequence[Bins]) -> Floats:
 
 
 def least_scores(nroy: NROY, first: Bins, second: Bins) -> Floats:
-    """The least score found in each cell of a pair of parameters.
+    """The least score found in each cell of a pair of parameters, which is exact up to 1.
 
     A sample alone would leave thinly populated cells looking ruled out. So every cell then tries
     its neighbours' best points, moved into it and perturbed, for a few rounds.
@@ -121,7 +125,7 @@ def least_scores(nroy: NROY, first: Bins, second: Bins) -> Floats:
             along = trial[..., bins.position]
             along[:] = along.clip(bins.quantiles[index], bins.quantiles[index + 1])
         trial = trial.clip(EDGE, 1 - EDGE)
-        found = nroy.score_unit(trial.reshape(least.size, -1)).reshape(shape)
+        found = nroy.score_unit(trial.reshape(least.size, -1), _NEAR).reshape(shape)
         better = found < least
         least[better], best[better] = found[better], trial[better]
     return least
@@ -135,7 +139,7 @@ def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
     tighter = np.geomspace(start, 1, 25)
     kept = list(nroy.fraction * np.searchsorted(inner, tighter, "right") / len(inner))
 
-    looser, scores = np.geomspace(1, largest, 9)[1:], nroy.score_unit(fill_cube(2**14, d, rng))
+    looser, scores = np.geomspace(1, largest, 9)[1:], nroy.score_unit(fill_cube(2**13, d, rng))
     for multiple in looser:
         if (hits := np.count_nonzero(scores <= multiple)) >= _FEWEST_HITS:
             kept.append(hits / len(scores))

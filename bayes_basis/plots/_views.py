@@ -20,7 +20,7 @@ from bayes_basis.data._messages import listing, suggestion
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.space import as_names
 from bayes_basis.data.transforms import TRANSFORMS
-from bayes_basis.plots._style import INK, WIDTH, plain, with_units
+from bayes_basis.plots._style import INK, PALE, WIDTH, plain, with_units
 
 type Fields = str | Sequence[str] | None
 type At = Mapping[str, Any] | None
@@ -73,7 +73,9 @@ class View:
         if not self.spatial:
             return 2.2
         shape = self.columns.shape if self.kind == "map" else (1, 1)
-        return float(np.clip(shape[0] / shape[1], 0.55, 1.5) * (WIDTH - 2.2) / max(across, 2) + 0.7)
+        return float(
+            np.clip(shape[0] / shape[1], 0.55, 1.5) * (WIDTH - 2.8) / max(across, 2) + 0.55
+        )
 
     def read(self, fields: Labelled, leading: int = 0) -> Floats:
         """The values at `cells` of fields labelled like the layout, after `leading` dimensions."""
@@ -98,7 +100,7 @@ class View:
         """Draw data: as points if they are few, else as a thin line."""
         x, y = self._along(ax, values)
         few = self.kind == "points" or len(x) <= _FEW
-        ax.plot(x, y, "o" if few else "-", color=INK, ms=3, lw=0.9, label=label, zorder=4)
+        ax.plot(x, y, "o" if few else "-", color=INK, ms=3, lw=1.1, label=label, zorder=4)
 
     def band(self, ax: Axes, lower: Floats, upper: Floats, colour: str, label: str = "") -> None:
         """Shade an interval at each cell."""
@@ -133,7 +135,7 @@ class View:
             ax.pcolormesh(x[columns], y[rows], filled[rows][:, columns], shading="nearest", **style)
         else:
             ax.scatter(x, y, np.clip(8000 / len(x), 1, 40), filled, linewidths=0, **style)
-        ax.set_facecolor("#cfcfcf")
+        ax.set_facecolor(PALE)
         if not ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
             ax.set_ylabel("")
             ax.tick_params(labelleft=False)

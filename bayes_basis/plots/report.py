@@ -57,7 +57,7 @@ def write_report(
     reference
         A point to mark in the figures, such as the default settings.
     """
-    path = _checked(path)
+    path = report_path(path)
     expect(nroy, NROY, "bb.history_match")
     read_point(reference, nroy.space, list(range(len(nroy.space.names))))
     estimates = _verdict.estimates(nroy, idata)
@@ -99,7 +99,8 @@ def write_report(
     return path
 
 
-def _checked(path: PathLike) -> Path:
+def report_path(path: PathLike) -> Path:
+    """Refuse, before any work is done, a place where no report should go."""
     try:
         path = Path(path).expanduser()
     except TypeError:
