@@ -161,8 +161,7 @@ class Conditioner:
         if e is None:
             settings, e = np.vstack([settings, self.controls]), len(settings)
         result, size = np.empty((len(rows), subspace.n_vectors)), len(target)
-        for drawn, row in zip(result, rows, strict=True):
-            mean, roots = process.coefficients(row, settings)
+        for drawn, mean, roots in zip(result, *process.coefficients(rows, settings), strict=True):
             root = np.einsum("kef,kl->eklf", roots, np.eye(len(roots))).reshape(mean.size, -1)
             residual = target - loadings @ mean.ravel()[:size]
             weights = _given(loadings @ root[:size], residual[None], rng)[0]

@@ -20,6 +20,7 @@ from bayes_basis.inference.unknowns import find_unknowns
 from bayes_basis.matching.history import check_wave
 
 _BATCH = 2**22  # numbers drawn at a time
+_MAX_ROWS = 256  # and fields, because they are factorised together with the runs
 
 
 class PosteriorFields:
@@ -122,7 +123,8 @@ class PosteriorFields:
         conditioner = Conditioner(process, self._controls(setting))
         layout = conditioner.layout(kind)
         rows = self._rows[np.resize(rng.permutation(len(self._rows)), n_draws)]
-        step = max(1, _BATCH // max(process.emulator.ensemble.layout.size, len(process.values)))
+        size = max(process.emulator.ensemble.layout.size, len(process.values))
+        step = int(np.clip(_BATCH // size, 1, _MAX_ROWS))
 
         def batches() -> Iterator[Floats]:
             for errors, members in progress(process.groups(rows), "Drawing fields"):

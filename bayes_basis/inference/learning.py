@@ -153,7 +153,7 @@ class _Learner:
             return np.where(allowed(unit[:, :d]) & np.isfinite(values), values, -1e100)
 
         start = np.hstack([start, fill_cube(POPULATION, len(unknowns), self.rng)])
-        unit = temper(log_likelihood, start, self.rng, moves=1.5).unit[-1]
+        unit = temper(log_likelihood, start, self.rng, moves=1).unit[-1]
         self.probes = space.from_unit(unit[:: POPULATION // 2, :d])
         values = [value_at(c, ndtri(u)) for c, u in zip(curves.values(), unit.T[d:], strict=True)]
         return self.exact.chart.coordinates(np.transpose(values).clip(1e-300))
@@ -178,7 +178,7 @@ def learn(
     """Tabulate the misfits of `wave`'s experiments over the unknown error terms."""
     rng, k = np.random.default_rng(0), len(unknowns)  # fixed, as the likelihood must not be random
     exact, space = Exact(wave, alignments, unknowns), wave.emulator.ensemble.space
-    probes = space.from_unit(prior_population(space, within, 2, rng)[0])
+    probes = space.from_unit(prior_population(space, within, 4, rng)[0])
     learner = _Learner(wave, within, exact, wave.variance_factors, rng, probes)
     size = sum(alignment.size for alignment in alignments)
     prior, table = _first_table(learner, size)
@@ -193,22 +193,23 @@ def learn(
         table = rough(_next_box(table.box, sample))
     learner.settle(np.median(sample, axis=0))
 
+    def finish(*tables: Table) -> Learned:
+        step = learner.step(*tables)
+        return Learned(step, learner.inflation, exact.outside, exact.chart, tables[0].box)
+
     wide = []
     if (affordable := int(_CELL_BUDGET / size)) >= 12 * k:
+        learner.probes = np.vstack([learner.probes, probes])
         whole = learner.fit(prior, TOLERANCE, _FAR, 600, affordable)
-        wide = [whole] if whole.error < 1 else []
-        sample = learner.locate(whole) if wide else sample
         if whole.error <= TOLERANCE and prior.holds(sample).all():
-            return Learned(
-                learner.step(whole), learner.inflation, exact.outside, exact.chart, prior
-            )
+            return finish(whole)
+        wide = [whole] if whole.error < 1 else []
     box = Box.around(sample, _MARGIN)
     for _ in progress(range(_MAX_ROUNDS // 3), "Tabulating the errors"):
         table = learner.fit(box, 2 * TOLERANCE, 30, 4000, 1000)
         sample = learner.locate(table)
         if table.error <= 10 * TOLERANCE and box.holds(np.array(Box.around(sample, 0.1))).all():
-            step = learner.step(table, *wide)
-            return Learned(step, learner.inflation, exact.outside, exact.chart, box)
+            return finish(table, *wide)
         box = _next_box(box, sample)
     raise ValueError(
         f"The likelihood varies too sharply over {listing(u.names[0] for u in unknowns)} to be "

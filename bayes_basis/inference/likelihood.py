@@ -27,7 +27,7 @@ from bayes_basis.matching.match import Match
 MAX_JOINT = 2000  # experiments × vectors
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evidence:
     """What `sample` needs to know of one `FieldLikelihood`.
 

@@ -1,7 +1,7 @@
 """`Parameters`: the simulator's parameters as PyMC variables, restricted to an NROY space."""
 
 from collections.abc import Iterator, Mapping
-from copy import copy
+from types import new_class
 from typing import Any
 
 import numpy as np
@@ -148,8 +148,11 @@ def _start(op: _Started, variable: Any, *inputs: Any) -> Any:
 
 def _starting_at(variable: Any, start: float) -> Any:
     # PyMC's own `initval` would stop `compute_log_likelihood` and every model transformation.
-    op = copy(variable.owner.op)
-    op.__class__ = type(type(op))(type(op).__name__, (_Started, type(op)), {"start": start})
+    original = variable.owner.op
+    kind = new_class(type(original).__name__, (_Started, type(original)))
+    kind.start = start  # type: ignore[attr-defined]
+    op: Any = object.__new__(kind)
+    vars(op).update(vars(original))
     return op.make_node(*variable.owner.inputs).outputs[variable.index]
 
 

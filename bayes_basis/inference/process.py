@@ -77,13 +77,15 @@ class FieldProcess:
             for i, values in enumerate(distinct)
         ]
 
-    def coefficients(self, row: Floats, settings: Floats) -> tuple[Floats, Floats]:
-        """The mean (settings, q) of c and, for each coefficient, a root of its covariance."""
+    def coefficients(self, rows: Floats, settings: Floats) -> tuple[Floats, Floats]:
+        """Means (rows, settings, q) of c, and covariance roots (rows, q, settings, settings)."""
         space, kernel = self.emulator.ensemble.space, self.emulator.cautious_kernel
-        parameters = np.tile(row[: len(space.names)], (len(settings), 1))
-        inputs = space.inputs(np.hstack([parameters, settings]))
-        variances, axes = np.linalg.eigh(kernel.covariance(inputs) * self.inflation[:, None, None])
-        return kernel.moments(inputs)[0], axes * np.sqrt(variances.clip(0))[:, None, :]
+        parameters = np.repeat(rows[:, : len(space.names)], len(settings), axis=0)
+        inputs = space.inputs(np.hstack([parameters, np.tile(settings, (len(rows), 1))]))
+        covariances = np.array([kernel.covariance(each) for each in np.split(inputs, len(rows))])
+        variances, axes = np.linalg.eigh(covariances * self.inflation[:, None, None])
+        mean = kernel.moments(inputs)[0].reshape(len(rows), len(settings), -1)
+        return mean, axes * np.sqrt(variances.clip(0))[..., None, :]
 
     def outside_variance(self, experiment: int, geometry: Geometry) -> float:
         """The variance of o, as a multiple of W."""
@@ -100,10 +102,8 @@ class FieldProcess:
         """
         cells = np.arange(len(self.values)) if cells is None else cells
         basis, parts, start = self.emulator.basis, [], 0
-        coefficients = np.empty((len(rows), len(self.settings), basis.n_vectors))
-        for drawn, row in zip(coefficients, rows, strict=True):
-            mean, roots = self.coefficients(row, self.settings)
-            drawn[:] = mean + np.einsum("kef,fk->ek", roots, rng.standard_normal(mean.shape))
+        mean, roots = self.coefficients(rows, self.settings)
+        coefficients = mean + np.einsum("rkef,rfk->rek", roots, rng.standard_normal(mean.shape))
         for e, alignment in enumerate(self.alignments):
             chosen = cells[(cells >= start) & (cells < start + alignment.size)] - start
             start += alignment.size

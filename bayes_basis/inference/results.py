@@ -19,9 +19,10 @@ from bayes_basis.matching.nroy import prior_population
 SHOWN_CELLS = 2000  # in the groups for predictive checks
 # Prior sensitivity needs the joint log likelihood, which az.loo would take for one observation.
 # A second, zero term changes no sum, and makes az.loo refuse with this name in its message.
-NOT_POINTWISE = "(a field's density is joint, so leave-one-out does not apply)"
+NOT_POINTWISE = "the density of a field is joint, so leave-one-out does not apply"
 _REPLICATES, _DISTINCT_ERRORS = 100, 20
 _PRIOR_DRAWS = 500
+_TIE = 1e-10
 _LIBRARIES = ("bayes-basis", "pymc", "pytensor", "nutpie", "numba", "numpy")
 
 
@@ -58,13 +59,16 @@ class Recorder:
         shape = chains.points.shape[:2]
         groups = {"sample_stats": self._dataset(chains.statistics)}
         if chains.points.size:
-            derived = self._evaluate(self.others, chains, rng)
+            derived = self._evaluate(self.others, chains, int(rng.integers(2**31)))
             values = values | {
                 variable.name: array.reshape(shape + array.shape[1:])
                 for variable, array in zip(self.others, derived, strict=True)
             }
             groups |= self._predictive(chains, rng)
         groups["posterior"] = self._dataset(values)
+        if all(np.ptp(terms) < _TIE for terms in log_prior.values() if terms.size):
+            # Uniform priors have no sensitivity, but ArviZ raises on a density that is all ties.
+            log_prior = {k: v + _TIE * rng.random(v.shape) for k, v in log_prior.items()}
         groups["log_prior"] = self._dataset(log_prior)
         if target.evidence:
             log_likelihood = log_likelihood | {NOT_POINTWISE: np.zeros(shape)}
@@ -100,12 +104,12 @@ class Recorder:
         labels = {d: self.coords.get(d, np.arange(size)) for d, size in data.sizes.items()}
         return data.assign_coords(labels)
 
-    def _evaluate(self, outputs: list[Any], chains: Chains, rng: Any) -> list[Floats]:
+    def _evaluate(self, outputs: list[Any], chains: Chains, seed: int = 0) -> list[Floats]:
         """Expressions at each draw, with variables that were not sampled drawn from their prior."""
         inputs, values = self.target.variables, chains.description.values
         flat = {v: values[v.name].reshape(-1, *values[v.name].shape[2:]) for v in inputs}
         if wanted := [output for output in outputs if output not in flat]:
-            function = pm.compile(inputs, wanted, random_seed=rng, on_unused_input="ignore")
+            function = pm.compile(inputs, wanted, random_seed=seed, on_unused_input="ignore")
             count = len(flat[inputs[0]])
             for i in range(count):
                 for output, value in zip(
@@ -117,7 +121,7 @@ class Recorder:
         return [flat[output] for output in outputs]
 
     def _rows(self, evidence: Evidence, chains: Chains) -> Floats:
-        return np.column_stack(self._evaluate(list(evidence.variables), chains, 0))
+        return np.column_stack(self._evaluate(list(evidence.variables), chains))
 
     def _predictive(self, chains: Chains, rng: np.random.Generator) -> dict[str, xr.Dataset]:
         """The data, and replicates of some of the cells for some of the draws."""
@@ -152,7 +156,8 @@ class Recorder:
             source = prior_population(each.space, each.nroy, _PRIOR_DRAWS, rng)[0]
             prior |= dict(zip(each.values(), each.space.from_unit(source).T, strict=True))
         given, others = list(prior), [v for v in target.variables if v not in prior]
-        draw = pm.compile(given, others, rng, mode="FAST_COMPILE", on_unused_input="ignore")
+        seed = int(rng.integers(2**31))
+        draw = pm.compile(given, others, seed, mode="FAST_COMPILE", on_unused_input="ignore")
         draws = [draw(*(prior[v][i] for v in given)) for i in range(_PRIOR_DRAWS)]
         prior |= dict(zip(others, map(np.array, zip(*draws, strict=True)), strict=True))
         return {variable.name: values for variable, values in prior.items()}

@@ -23,8 +23,6 @@ from numpy.typing import ArrayLike
 from pytensor.gradient import DisconnectedType, grad_undefined
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import (
-    generate_fallback_impl,
-    numba_funcify,
     numba_njit,
     register_funcify_default_op_cache_key,
 )
@@ -204,9 +202,5 @@ def _link(op: StepOp, node: Any, **kwargs: Any) -> tuple[Callable[..., Any], int
 
 
 def run_in_python(kind: type) -> None:
-    """Let compiled graphs call an Op's `perform`, without the warning that this is slow."""
-
-    @numba_funcify.register(kind)
-    def link(op: Any, node: Any, **kwargs: Any) -> Any:
-        with warnings.catch_warnings(action="ignore"):
-            return generate_fallback_impl(op, node=node, **kwargs)
+    """Silence the warning that compiled graphs call this Op's `perform`, which is intended."""
+    warnings.filterwarnings("ignore", f"Numba will use object mode to run {kind.__name__}")

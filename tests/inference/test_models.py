@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from scipy.stats import ks_2samp
 
 import bayes_basis as bb
@@ -41,7 +42,7 @@ def test_pymcs_samplers_agree_and_stay_inside(toy, model, reference, sampler):
 
 def test_pymcs_other_functions(toy, model, reference):
     with model:
-        best = pm.find_MAP(progressbar=False)
+        best = pm.find_MAP(progressbar=False, jitter=False, return_inferencedata=False)
         terms = pm.compute_log_likelihood(reference, extend_inferencedata=False, progressbar=False)
         some = reference.isel(draw=slice(50))
         replicates = pm.sample_posterior_predictive(some, **QUIET).posterior_predictive["z"]
@@ -102,3 +103,31 @@ def test_discrete_variables_are_refused(toy):
     with pm.Model(), pytest.raises(ValueError, match=r"discrete.*pm\.sample"):
         pm.Normal("y", bb.Parameters(toy.ensemble)["a"] + pm.Poisson("k", 1), observed=1.0)
         bb.sample()
+
+
+def test_other_observations_compile_to_the_same_graph(toy, model):
+    other = bb.Observations(toy.z[:30] + 0.01, error=bb.cov.WhiteNoise(sd=0.2))
+    emulator = bb.fit_emulator(toy.ensemble, other, n_vectors=3)
+    with pm.Model() as second:
+        theta = bb.Parameters(bb.history_match(emulator, other))
+        bb.FieldLikelihood("z", emulator, theta, observed=other)
+    graphs = [each.compile_logp(mode="NUMBA").f.maker.fgraph for each in (model, second)]
+    first, again = (numba_funcify_and_cache_key(graph)[1] for graph in graphs)
+    assert first == again is not None
+
+
+def test_waves_may_differ_in_order_and_priors_may_be_anything(toy):
+    priors = {"a": pm.Truncated.dist(pm.Logistic.dist(0.5, 0.2), 0, 1), "taux d'été": (1.0, 3.0)}
+    first = bb.Ensemble(toy.ensemble.design, toy.ensemble.outputs, priors=priors)
+    nroy = bb.history_match(bb.fit_emulator(first, n_vectors=3), toy.observations)
+    design, priors = nroy.sample(20, random_seed=0), dict(reversed(priors.items()))
+    outputs = toy.label(toy.simulate(design.to_numpy()), "run")
+    second = bb.Ensemble(design, outputs, priors=priors, log_parameters=["taux d'été"])
+    emulator = bb.fit_emulator(second, toy.observations)
+    nroy = bb.history_match(emulator, toy.observations, within=nroy)
+    with pm.Model() as model:
+        bb.FieldLikelihood("z", emulator, bb.Parameters(nroy), observed=toy.observations)
+        draws = table(bb.sample(random_seed=0))
+    assert nroy.contains(draws).all()
+    assert (abs(draws.mean() - toy.truth) < 4 * draws.std()).all()
+    assert np.isfinite(model.compile_logp(mode="FAST_COMPILE")(model.initial_point()))

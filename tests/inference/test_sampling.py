@@ -69,6 +69,16 @@ def test_a_truncated_posterior_matches_rejection_sampling(toy, idata, kind):
     assert ks_2samp(draws, free).statistic.max() > 0.08
 
 
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+def test_a_wave_with_only_a_score_is_a_hard_wall(toy):
+    with pm.Model() as model:
+        bb.Parameters(bb.NROY((HalfSpace(toy.emulator, 0.3),), 0))
+    density, start = model.logp_dlogp_function(ravel_inputs=True), model.initial_point()
+    density.set_extra_values(start)
+    assert np.isfinite(density(np.array(list(start.values())))[0])
+    assert density(np.zeros(2))[0] == -np.inf
+
+
 def test_two_modes_get_their_weights():
     priors, x = {"a": pm.Triangular.dist(-1, 1, 1)}, np.linspace(1, 2, 10)
     design = bb.design({"a": (-1, 1)}, 30, random_seed=0)
@@ -138,5 +148,5 @@ def test_pulmonary_with_unknown_noise(reference_data):
     truths = pulmonary.TRUTH | {"error_sd": 5.8**0.5, "error_lengthscale_time": 0.1}
     for name, truth in truths.items():
         assert table(idata)[name].quantile(0.005) < truth < table(idata)[name].quantile(0.995)
-    assert az.rhat(idata).to_dataset().to_array().max() < 1.01
+    assert az.rhat(idata).to_dataset().to_dataarray().max() < 1.01
     assert idata.sample_stats["diverging"].mean() <= 0.005
