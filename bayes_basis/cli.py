@@ -38,7 +38,7 @@ def demo(seed: int = 0, *, waves: int = 3, runs: int = 60, report: Path | None =
     summary = pd.DataFrame(az.summary(idata, ci_prob=0.95, round_to=3))[columns]
     summary.insert(0, "truth", pd.Series(bb.idealised.TRUTH))
     print(f"\n{summary.to_string()}")
-    if report:
+    if report and nroy:
         path = bb.write_report(report, nroy, idata, reference=bb.idealised.TRUTH)
         print(f"\nThe report is in {path.resolve()}")
 

@@ -1,39 +1,41 @@
 """The likelihood under learned errors, tabulated so that a sampler's step costs nothing in ℓ.
 
-Rough tables lead a search to the posterior, wherever in the prior it is. One accurate table then
-covers the whole prior if that is affordable, and otherwise the posterior with a wide margin.
+One table covers the whole prior if that is affordable. Otherwise it covers a Laplace approximation
+to the posterior, and is moved until it holds the posterior that it gives, with a margin.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.optimize import minimize
+from scipy.special import logsumexp, ndtri, softmax
 
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats
-from bayes_basis.basis import Geometry, Misfit
-from bayes_basis.basis.subspace import Subspace
 from bayes_basis.cov.factors.base import SingularError
 from bayes_basis.data import Alignment
 from bayes_basis.data._messages import listing
+from bayes_basis.inference.exact import Exact
 from bayes_basis.inference.parameters import settings_of
 from bayes_basis.inference.steps import Call, Step, coefficient_calls
-from bayes_basis.inference.tables import Box, Table, encode, table_step
-from bayes_basis.inference.tape import Tape, spline, value_at
-from bayes_basis.inference.unknowns import Chart, Unknown, setting
+from bayes_basis.inference.tables import Box, Table, table_step
+from bayes_basis.inference.tape import REACH, Tape, spline, value_at
+from bayes_basis.inference.unknowns import Chart, Unknown
 from bayes_basis.matching import NROY
 from bayes_basis.matching.history import POPULATION
+from bayes_basis.matching.moves import resample
 from bayes_basis.matching.nroy import prior_population
 from bayes_basis.matching.search import fill_cube, temper
 from bayes_basis.matching.wave import BasisWave
-from bayes_basis.matching.yardstick import Yardstick
 
 TOLERANCE = 1e-3  # in log density, at each fresh node
 _FAR = 1e5  # this far below the best log density, the tolerance becomes relative
 _MARGIN = 0.6  # of the posterior sample's range, which is about six sds
-_MAX_ROUNDS = 12
+_MAX_ROUNDS = 6
+_STEP = 0.003  # in normal scores, for finite differences
 _CELL_BUDGET = 1.5e5  # factorisations × cells to spend on covering the whole prior
 
 
@@ -45,58 +47,6 @@ class Learned(NamedTuple):
     outside: Floats
     chart: Chart
     box: Box
-
-
-class Exact:
-    """The misfits at any error setting, with each factorisation of W made once.
-
-    What a new run adds outside the span, as a multiple of W, is `outside` times the size in the W
-    norm of what the basis leaves of the runs. Cross-validation sets that ratio at one setting.
-    """
-
-    def __init__(
-        self, wave: BasisWave, alignments: Sequence[Alignment], unknowns: Sequence[Unknown]
-    ) -> None:
-        self.emulator, self.alignments, self.unknowns = wave.emulator, alignments, unknowns
-        self.chart = Chart.of(unknowns, alignments)
-        self.outside = np.zeros(len(alignments))
-        self.factorised: dict[bytes, list[Geometry]] = {}
-        self._anchor = self.chart.coordinates(np.array([u.prior.quantile(0.5) for u in unknowns]))
-
-    def geometries(self, point: Floats) -> list[Geometry]:
-        base, multiplier = point.copy(), 1.0
-        if (scale := self.chart.scale) is not None:
-            base[scale], multiplier = self._anchor[scale], np.exp(point - self._anchor)[scale]
-        if (key := base.tobytes()) not in self.factorised:
-            values, span = setting(self.unknowns, self.chart.values(base)), self.emulator.basis.span
-            self.factorised[key] = [span.measure(a, a.factor(values)) for a in self.alignments]
-        return [geometry.scaled(multiplier) for geometry in self.factorised[key]]
-
-    def misfits(self, point: Floats) -> list[Misfit]:
-        subspace = self.emulator.basis.subspace
-        return [
-            subspace.projector(each.rows).misfit(each, outside * leftover(subspace, each))
-            for each, outside in zip(self.geometries(point), self.outside, strict=True)
-        ]
-
-    def encoded(self, point: Floats) -> Floats:
-        spread = self.emulator.basis.subspace.scores.std(axis=0)
-        return np.hstack([encode(m, np.where(spread > 0, spread, 1)) for m in self.misfits(point)])
-
-    def cross_validate(self, point: Floats) -> list[Misfit]:
-        """Set `outside`, and return the misfits that errors fixed at `point` would give."""
-        misfits = []
-        for e, each in enumerate(self.geometries(point)):
-            yardstick = Yardstick.measure(self.emulator, each)
-            size = leftover(self.emulator.basis.subspace, each)
-            self.outside[e] = size and yardstick.outside_variance / size
-            misfits.append(yardstick.misfit(each))
-        return misfits
-
-
-def leftover(subspace: Subspace, geometry: Geometry) -> float:
-    """The trace of Var[ε] in the W norm."""
-    return float(np.sum(subspace.residual_root(geometry.rows) ** 2))
 
 
 @dataclass(eq=False)
@@ -136,8 +86,47 @@ class _Learner:
 
         return Table.fit(self.exact.encoded, distance, box, tolerance, exhausted)
 
+    def values(self, scores: Floats) -> Floats:
+        """The error coordinates at normal scores of their priors."""
+        curves = (unknown.curve for unknown in self.exact.unknowns)
+        values = [value_at(curve, each) for curve, each in zip(curves, scores.T, strict=True)]
+        return self.exact.chart.coordinates(np.transpose(values).clip(1e-300))
+
+    def approximate(self) -> Floats:
+        """A sample of the error coordinates from a Laplace approximation, needing no table."""
+        space, k = self.wave.emulator.ensemble.space, len(self.exact.unknowns)
+        start, allowed = prior_population(space, self.within, POPULATION, self.rng)
+        unit, log_weights = self.wave.match.search(start, allowed, self.rng).pooled()
+        moments = [row[0].moments(space.from_unit(unit)) for row in self.wave.matches]
+
+        def joint(scores: Floats) -> Floats:
+            """The log density of z at each pooled point, with experiments taken as independent."""
+            misfits = self.exact.misfits(self.values(scores))
+            return log_weights + sum(
+                misfit.log_likelihood(*misfit._replace(inflation=self.inflation).terms(*each))
+                for misfit, each in zip(misfits, moments, strict=True)
+            )
+
+        def cost(scores: Floats) -> float:
+            try:
+                return float(scores @ scores / 2 - logsumexp(joint(scores)))
+            except SingularError:
+                return np.inf
+
+        first = min([np.zeros(k), *ndtri(fill_cube(4 * k, k, self.rng))], key=cost)
+        self.exact.cross_validate(self.values(first))
+        options = {"maxfev": 40 * k, "initial_tr_radius": 0.5, "final_tr_radius": 2e-3}
+        mode = minimize(cost, first, method="COBYQA", bounds=[(-6, 6)] * k, options=options).x
+        self.probes = space.from_unit(unit[resample(softmax(joint(mode)), 2, self.rng)])
+        steps = _STEP * np.eye(k)
+        rises = np.array([[cost(mode + (a + b)) for b in (0, *steps)] for a in (0, *steps)])
+        hessian = (rises[1:, 1:] - rises[1:, :1] - rises[:1, 1:] + rises[0, 0]) / _STEP**2
+        curvatures, axes = np.linalg.eigh(np.where(np.isfinite(hessian), hessian, 0))
+        noise = ndtri(fill_cube(POPULATION, k, self.rng)) / np.sqrt(np.abs(curvatures).clip(1))
+        return self.values((mode + noise @ axes.T).clip(-REACH, REACH))
+
     def locate(self, table: Table) -> Floats:
-        """A posterior sample of the error coordinates, broadened to allow for the table's error."""
+        """A sample of the error coordinates from the posterior that `table` gives."""
         space, unknowns = self.wave.emulator.ensemble.space, self.exact.unknowns
         d, curves = len(space.names), {unknown: unknown.curve for unknown in unknowns}
         calls = coefficient_calls(self.wave.emulator, settings_of(self.wave), space.names)
@@ -149,14 +138,13 @@ class _Learner:
         start, allowed = prior_population(space, self.within, POPULATION, self.rng)
 
         def log_likelihood(unit: Floats) -> Floats:
-            values = tape.terms(ndtri(unit))[:, 0] / max(table.error, 1.0)
+            values = tape.terms(ndtri(unit))[:, 0]
             return np.where(allowed(unit[:, :d]) & np.isfinite(values), values, -1e100)
 
         start = np.hstack([start, fill_cube(POPULATION, len(unknowns), self.rng)])
         unit = temper(log_likelihood, start, self.rng, moves=1).unit[-1]
         self.probes = space.from_unit(unit[:: POPULATION // 2, :d])
-        values = [value_at(c, ndtri(u)) for c, u in zip(curves.values(), unit.T[d:], strict=True)]
-        return self.exact.chart.coordinates(np.transpose(values).clip(1e-300))
+        return self.values(ndtri(unit[:, d:]))
 
     def settle(self, point: Floats) -> None:
         """Cross-validate, and fit the variance factors, at one error setting."""
@@ -177,35 +165,29 @@ def learn(
 ) -> Learned:
     """Tabulate the misfits of `wave`'s experiments over the unknown error terms."""
     rng, k = np.random.default_rng(0), len(unknowns)  # fixed, as the likelihood must not be random
-    exact, space = Exact(wave, alignments, unknowns), wave.emulator.ensemble.space
-    probes = space.from_unit(prior_population(space, within, 4, rng)[0])
-    learner = _Learner(wave, within, exact, wave.variance_factors, rng, probes)
-    size = sum(alignment.size for alignment in alignments)
-    prior, table = _first_table(learner, size)
-
-    def rough(box: Box) -> Table:
-        return learner.fit(box, 0.3, size, 60 * k, 12 * k)
-
-    for _ in progress(range(_MAX_ROUNDS), "Locating the errors"):
-        sample = learner.locate(table)
-        if table.error < 1 and table.box.holds(sample).mean() > 0.9:
-            break
-        table = rough(_next_box(table.box, sample))
+    exact, space = Exact(wave.emulator, alignments, unknowns), wave.emulator.ensemble.space
+    anywhere = space.from_unit(prior_population(space, within, 4, rng)[0])
+    learner = _Learner(wave, within, exact, wave.variance_factors, rng, anywhere)
+    sample = learner.approximate()
     learner.settle(np.median(sample, axis=0))
 
     def finish(*tables: Table) -> Learned:
         step = learner.step(*tables)
         return Learned(step, learner.inflation, exact.outside, exact.chart, tables[0].box)
 
-    wide = []
-    if (affordable := int(_CELL_BUDGET / size)) >= 12 * k:
-        learner.probes = np.vstack([learner.probes, probes])
-        whole = learner.fit(prior, TOLERANCE, _FAR, 600, affordable)
-        if whole.error <= TOLERANCE and prior.holds(sample).all():
+    wide, affordable = [], int(_CELL_BUDGET / sum(alignment.size for alignment in alignments))
+    if affordable >= 12 * k:
+        prior = Box.around(learner.values(ndtri(fill_cube(1024, k, rng))), 0.02)
+        learner.probes = np.vstack([learner.probes, anywhere])
+        with suppress(SingularError):  # in a corner of the prior, which the posterior may avoid
+            whole = learner.fit(prior, TOLERANCE, _FAR, 600, affordable)
+            wide = [whole] if whole.error < 1 else []
+    if wide and prior.holds(sample).mean() > 0.99:
+        if whole.error <= TOLERANCE:
             return finish(whole)
-        wide = [whole] if whole.error < 1 else []
+        sample = learner.locate(whole)
     box = Box.around(sample, _MARGIN)
-    for _ in progress(range(_MAX_ROUNDS // 3), "Tabulating the errors"):
+    for _ in progress(range(_MAX_ROUNDS), "Tabulating the errors"):
         table = learner.fit(box, 2 * TOLERANCE, 30, 4000, 1000)
         sample = learner.locate(table)
         if table.error <= 10 * TOLERANCE and box.holds(np.array(Box.around(sample, 0.1))).all():
@@ -216,22 +198,6 @@ def learn(
         f"tabulated: the error is {table.error:.2g} in log density. Narrow their priors, fix some "
         "at numbers, or add WhiteNoise to the error."
     )
-
-
-def _first_table(learner: _Learner, size: int) -> tuple[Box, Table]:
-    """A rough table over as much of the prior as leaves W positive definite."""
-    exact, k = learner.exact, len(learner.exact.unknowns)
-    unit = fill_cube(1024, k, learner.rng)
-    for tail in (0.0, 0.01, 0.1):
-        shares = (tail + (1 - 2 * tail) * unit).T
-        values = [u.prior.quantile(s) for u, s in zip(exact.unknowns, shares, strict=True)]
-        box = Box.around(exact.chart.coordinates(np.transpose(values)), 0.02)
-        try:
-            exact.cross_validate(box.centre)
-            return box, learner.fit(box, 0.3, size, 60 * k, 12 * k)
-        except SingularError:
-            continue
-    raise SingularError
 
 
 def _next_box(box: Box, sample: Floats) -> Box:

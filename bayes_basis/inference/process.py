@@ -18,7 +18,7 @@ from bayes_basis.cov import Cells
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import Emulator
-from bayes_basis.inference.learning import leftover
+from bayes_basis.inference.exact import leftover
 from bayes_basis.inference.unknowns import Unknown, setting
 from bayes_basis.matching.yardstick import Yardstick
 

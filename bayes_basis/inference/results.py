@@ -151,7 +151,7 @@ class Recorder:
             return target.describe(target.points(target.population(_PRIOR_DRAWS, rng))).values
         if any(isinstance(v.owner.op, pm.Flat | pm.HalfFlat) for v in target.variables):
             return {}
-        prior = {}
+        prior: dict[Any, Floats] = {}
         for each in target.parameters:
             source = prior_population(each.space, each.nroy, _PRIOR_DRAWS, rng)[0]
             prior |= dict(zip(each.values(), each.space.from_unit(source).T, strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +44,7 @@ class Unknown:
     def is_sd(self) -> bool:
         return all("lengthscale" not in name for name in self.names)
 
-    @property
+    @cached_property
     def curve(self) -> CubicSpline:
         return spline(self.prior.quantile)
 
