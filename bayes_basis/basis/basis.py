@@ -71,7 +71,9 @@ class Basis:
         fields += self.span.mean
         return fields
 
-    def moments(self, mean: Floats, variance: Floats, cells: Ints | slice = slice(None)) -> tuple[Floats, Floats]:
+    def moments(
+        self, mean: Floats, variance: Floats, cells: Ints | slice = slice(None)
+    ) -> tuple[Floats, Floats]:
         """Each cell's mean and variance, from those of independent coefficients."""
         vectors = self.matrix[:, cells]
         means, variances = mean @ vectors, variance @ vectors**2

@@ -1,8 +1,19 @@
 """Gaussian-process emulators of fields."""
 
+from .cells import CellEmulator, fit_cell_emulator
 from .emulator import Emulator
 from .fitting import fit_emulator
 from .prediction import FieldEmulator, Prediction
+from .sensitivity import SobolIndices
 from .validation import Validation
 
-__all__ = ["Emulator", "FieldEmulator", "Prediction", "Validation", "fit_emulator"]
+__all__ = [
+    "CellEmulator",
+    "Emulator",
+    "FieldEmulator",
+    "Prediction",
+    "SobolIndices",
+    "Validation",
+    "fit_cell_emulator",
+    "fit_emulator",
+]

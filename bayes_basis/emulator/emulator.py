@@ -1,17 +1,21 @@
 """The basis emulator."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from bayes_basis._display import emulator_summary, representations
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Basis
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulator.coefficients import Fold
 from bayes_basis.emulator.kernel import Kernel
-from bayes_basis.emulator.prediction import FieldEmulator
+from bayes_basis.emulator.prediction import ALL, FieldEmulator
 from bayes_basis.emulator.process import constant_variance
+from bayes_basis.emulator.sensitivity import Term
 from bayes_basis.emulator.validation import Batches, Checked
 
 
@@ -28,6 +32,9 @@ class Emulator(FieldEmulator):
         Each coefficient's R² when runs are left out. Zero means it is a constant variance.
     folds
         Predictions of each run by an emulator that never saw it.
+    caution, mean_variance : float, (q,)
+        Matching and calibration add their product to the coefficients' variances, which is what
+        the posteriors of held-out runs needed to cover the truth.
     robust
         False under `method="paper"`.
     observations
@@ -38,15 +45,25 @@ class Emulator(FieldEmulator):
     kernel: Kernel
     skill: Floats
     folds: tuple[Fold, ...]
+    caution: float
+    mean_variance: Floats
     robust: bool
     observations: Observations | None
 
     quantity = "vector"
 
+    __repr__, _repr_html_ = representations(emulator_summary)
+
     @property
     def ensemble(self) -> Ensemble:
         """The runs that the emulator was fitted to."""
         return self.basis.ensemble
+
+    @cached_property
+    def cautious_kernel(self) -> Kernel:
+        """The kernel that history matching and the likelihood use."""
+        extra = self.caution * self.mean_variance / self.kernel.variance.clip(1e-300)
+        return self.kernel._replace(nugget=self.kernel.nugget + extra)
 
     @property
     def fallbacks(self) -> pd.Index:
@@ -54,9 +71,9 @@ class Emulator(FieldEmulator):
         constant = np.isclose(settings, constant_variance(settings.shape[1] - 1)[:-1]).all(axis=1)
         return self.basis.coefficients.columns[constant]
 
-    def field_moments(self, inputs: Floats) -> tuple[Floats, Floats]:
+    def field_moments(self, inputs: Floats, cells: Ints | slice = ALL) -> tuple[Floats, Floats]:
         """Equation (6), cell by cell."""
-        return self.basis.moments(*self.kernel.moments(inputs))
+        return self.basis.moments(*self.kernel.moments(inputs), cells)
 
     def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
         """Equation (12), plus a draw of what is not emulated."""
@@ -86,6 +103,9 @@ class Emulator(FieldEmulator):
             variance[fold.held_out] = fold.variance @ (fold.subspace.weights @ rows) ** 2
             variance[fold.held_out] += np.sum(fold.subspace.residual_root(rows) ** 2, axis=0)
         return Checked(subspace.scores, predicted, variance, labels)
+
+    def terms(self, n_points: int) -> Iterator[Term]:
+        yield Term(ALL, lambda inputs: self.kernel.moments(inputs)[0], self.basis.matrix)
 
     def _project(self, other: Ensemble) -> Floats:
         """The coefficients of new runs, in the norm that gave those of the fitted runs."""

@@ -14,9 +14,12 @@ from bayes_basis._types import Floats, Ints, Seed
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.space import Points
+from bayes_basis.emulator.sensitivity import Controls, SobolIndices, Term, main_effects, sobol
 from bayes_basis.emulator.validation import Batches, Checked, Validation, validate
 
 MAX_VALUES = 10**9  # in one returned array, which is 8 GB
+MAX_POINTS = 10**7  # in one sensitivity analysis
+ALL = slice(None)
 _BATCH = 2**22
 
 
@@ -40,8 +43,8 @@ class FieldEmulator(ABC):
         """The runs that the emulator was fitted to."""
 
     @abstractmethod
-    def field_moments(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """Mean and variance (points, ℓ) on the emulated scale."""
+    def field_moments(self, inputs: Floats, cells: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        """Mean and variance (points, cells) on the emulated scale."""
 
     @abstractmethod
     def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
@@ -60,6 +63,10 @@ class FieldEmulator(ABC):
     def check(self, ensemble: Ensemble) -> Checked:
         """The emulated quantities of new runs on the same cells, or of its own runs left out."""
 
+    @abstractmethod
+    def terms(self, n_points: int) -> Iterator[Term]:
+        """The varying part of the mean, in pieces small enough to evaluate at `n_points`."""
+
     def predict(self, points: Points) -> Prediction:
         """The simulator's field at each of `points`, with the emulator's uncertainty."""
         layout, inputs = self.ensemble.layout, self._inputs(points)
@@ -76,7 +83,7 @@ class FieldEmulator(ABC):
         check_values(len(inputs) * n_draws, layout.size)
         rows = self.field_draws(np.tile(inputs, (n_draws, 1)), np.random.default_rng(random_seed))
         rows = layout.to_user(rows).reshape(n_draws, len(inputs), layout.size)
-        return layout.label(rows, ["draw", "point"], {"point": _labels(points, len(inputs))})
+        return self.label(rows, draw=np.arange(n_draws), point=_labels(points, len(inputs)))
 
     def probability(
         self,
@@ -114,11 +121,53 @@ class FieldEmulator(ABC):
         """
         return validate(self, ensemble, observations or self.observations)
 
+    def sobol(
+        self, n: int = 4096, *, controls: Controls = None, random_seed: Seed = 0
+    ) -> SobolIndices:
+        """First-order and total Sobol indices of the emulator's mean, under the priors.
+
+        Parameters
+        ----------
+        n
+            Rounded up to a power of two. The emulator is evaluated at n (d + 2) points.
+        controls
+            A value for each of the ensemble's controls, if it has any.
+        """
+        check_count("n", n)
+        _check_points(n * (len(self.ensemble.space.names) + 2))
+        return sobol(self, n, controls, random_seed)
+
+    def main_effects(
+        self, n_values: int = 21, n: int = 256, *, controls: Controls = None, random_seed: Seed = 0
+    ) -> Labelled:
+        """How the mean field shifts with each parameter: E[f | xⱼ] − E[f], on the emulated scale.
+
+        The result has the dimensions `parameter` and `prior_quantile`, with `n_values` evenly
+        spaced quantiles whose values are the coordinate `parameter_value`. The other parameters
+        are averaged over `n` points of their priors.
+        """
+        check_count("n_values", n_values)
+        check_count("n", n)
+        n_fields = n_values * len(self.ensemble.space.names)
+        check_values(n_fields, self.ensemble.layout.size)
+        _check_points(n * n_fields)
+        return main_effects(self, n_values, n, controls, random_seed)
+
+    def label(self, rows: Floats, **coords: np.ndarray) -> Labelled:
+        """`rows` labelled like the outputs, with `coords` on the leading axes."""
+        layout = self.ensemble.layout
+        for name in coords:
+            if any(name in (*each.dims, *each.coords) for each in layout.templates.values()):
+                raise ValueError(
+                    f"This result needs a dimension {name!r}, but the outputs already use that "
+                    f"name. Rename theirs before making the ensemble: .rename({name}=...)."
+                )
+        return layout.label(rows, list(coords), coords)
+
     def label_moments(self, mean: Floats, variance: Floats, **coords: np.ndarray) -> Prediction:
         """Moments on the emulated scale as a prediction, with `coords` on the leading axes."""
-        layout = self.ensemble.layout
-        moments = layout.moments_to_user(mean, variance)
-        return Prediction(*(layout.label(part, list(coords), coords) for part in moments))
+        moments = self.ensemble.layout.moments_to_user(mean, variance)
+        return Prediction(*(self.label(part, **coords) for part in moments))
 
     def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """`rows` in pieces so short that a field for each takes little memory."""
@@ -144,4 +193,12 @@ def check_values(n_fields: int, size: int) -> None:
         raise ValueError(
             f"{n_fields:,} fields of {size:,} cells pass the limit of {MAX_VALUES:,} values in one "
             f"result. Ask for at most {MAX_VALUES // size:,} fields at a time."
+        )
+
+
+def _check_points(count: int) -> None:
+    if count > MAX_POINTS:
+        raise ValueError(
+            f"This would evaluate the emulator at {count:,} points, past the limit of "
+            f"{MAX_POINTS:,}. Use a smaller `n`."
         )

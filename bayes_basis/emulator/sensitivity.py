@@ -116,7 +116,9 @@ def _partial_variances(values: Floats) -> Floats:
     samples = {"f_A": values[:, 0], "f_B": values[:, 1], "f_AB": values[:, 2:].swapaxes(0, 1)}
     with np.errstate(invalid="ignore", divide="ignore"):
         indices = sobol_indices(func=samples, n=values.shape[-1])
-    shares = (np.reshape(s, (-1, blocks - 2))[:count] for s in (indices.first_order, indices.total_order))
+    shares = (
+        np.reshape(s, (-1, blocks - 2))[:count] for s in (indices.first_order, indices.total_order)
+    )
     return np.column_stack([np.ones(count), *shares]).T * variance
 
 
