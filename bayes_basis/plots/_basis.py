@@ -70,7 +70,7 @@ def basis_vectors(
     ]
     figure, axes = stack(
         [len(names[part]) if view.spatial else 1 for view, part in parts],
-        [view.height(len(names[part])) if view.spatial else 1.8 for view, part in parts],
+        [view.height(len(names[part])) for view, part in parts],
     )
     for (view, part), row in zip(parts, axes, strict=True):
         rows = (basis.matrix[np.ix_(chosen, view.cells)] * scale)[part]
@@ -129,7 +129,8 @@ def coefficients(emulator: Emulator, observations: Observations | None = None) -
     jitter = np.linspace(-0.22, 0.22, len(runs))[:, None]
 
     figure, ((ax,),) = grid(1, 1, 2.7, min(9, 5 + 0.4 * len(x)))
-    ax.scatter(x + jitter, (runs - centre) / sd, 7, BLUE, alpha=0.45, linewidths=0, label="runs")
+    size = np.clip(800 / len(runs), 5, 20)
+    ax.scatter(x + jitter, (runs - centre) / sd, size, BLUE, alpha=0.5, linewidths=0, label="runs")
     ax.plot(x, (observed - centre) / sd, "D", color=RED, mec="white", ms=7, label="observed")
     ax.set_xticks(x, [str(k + 1) for k in chosen])
     ax.set(xlabel="vector, by variance", ylabel="coefficient (sds of the runs)")

@@ -145,7 +145,8 @@ def posterior_of(idata: xr.DataTree) -> xr.Dataset:
     expect(idata, xr.DataTree, "bb.calibrate or bb.sample")
     if "posterior" not in idata.children:
         raise ValueError(f"Expected a group 'posterior', but got {listing(idata.children)}.")
-    return idata["posterior"].to_dataset()
+    posterior = idata["posterior"].to_dataset()
+    return posterior.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
 
 
 def scalars(posterior: xr.Dataset) -> list[str]:

@@ -81,9 +81,7 @@ def posterior_fields(
             _ribbon(view, row[1], gap, GREEN, "discrepancy")
         for ax in row[1:]:
             ax.axhline(0, color=GREY, linewidth=0.8)
-            ax.set_ylabel(
-                f"{view.transform} ".removeprefix("identity ") + "difference from simulator"
-            )
+            ax.set_ylabel(f"{view.transform} ".removeprefix("identity ") + "difference")
     legend(figure)
     return figure
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from bayes_basis._display import percent
 from bayes_basis._types import Floats
@@ -85,8 +86,9 @@ def lattice(
         (a, b): (shares(nroy, [bins[a], bins[b]]), least_scores(nroy, bins[a], bins[b]))
         for a, b in combinations(range(len(bins)), 2)
     }
-    most = max((share.max() for share, _ in pairs.values()), default=1.0)
-    lower = ScalarMappable(Normalize(0, most) if most > 0.3 else LogNorm(most / 300, most), BLUES)
+    peaks = [share.max() for share, _ in pairs.values()] or [1.0]
+    most, alike = max(peaks), max(peaks) < 4 * min(peaks)
+    lower = ScalarMappable(Normalize(0, most) if alike else LogNorm(most / 300, most), BLUES)
     upper = ScalarMappable(Normalize(0, 1), ORANGES)
     for (a, b), (share, least) in pairs.items():
         out, x, y = least > 1, bins[a].edges, bins[b].edges
@@ -110,6 +112,8 @@ def lattice(
         if scale is lower:
             if isinstance(lower.norm, LogNorm):
                 box.xaxis.set_major_locator(LogLocator())
+            else:
+                box.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
             box.xaxis.set_major_formatter(FuncFormatter(lambda value, _: percent(value)))
             box.xaxis.set_minor_locator(NullLocator())
     keys: list = [Patch(color=PALE, label="ruled out")]
@@ -175,7 +179,8 @@ def square(
                 ax.set_ylim(0, 1.3)
             else:
                 ax.set(**{f"{which}lim": each.edges[[0, -1]]})
-                parameter_axis(ax, space.log[each.position], which, 4 if n <= 5 else 3)
+                parameter_axis(ax, space.log[each.position], which, 5 if n <= 5 else 4)
+                _clear_ends(axis)
             if outer and (which == "x" or row):
                 axis.set_label_text(_fit(name, side / n) + "\n(zoomed)" * each.zoomed, size=8.5)
             else:
@@ -207,6 +212,18 @@ def mark(axes: np.ndarray, bins: Sequence[Bins], point: dict[int, float]) -> Non
             ax.axvline(inside[row], ymax=0.78, color=INK, linewidth=1)
         else:
             ax.plot(inside[column], inside[row], **MARK)
+
+
+def _clear_ends(axis: Axis) -> None:
+    """Keep ticks off the ends of an axis, where they would run into those of the next panel."""
+    ends, scale = axis.get_view_interval(), axis.get_transform()
+    low, high = scale.transform(ends)
+    for ticks in (axis.get_majorticklocs(), MaxNLocator(5).tick_values(*ends)):
+        ticks = np.array([tick for tick in ticks if ends[0] < tick < ends[1]])
+        ticks = ticks[np.abs((scale.transform(ticks) - low) / (high - low) - 0.5) < 0.45]
+        if len(ticks) > 1:
+            break
+    axis.set_major_locator(FixedLocator(ticks.tolist()))
 
 
 def _fit(name: str, inches: float) -> str:

@@ -46,7 +46,7 @@ def waves(nroy: NROY) -> Figure:
         ax.annotate(percent(left[k]), (k, left[k]), (6, 6), textcoords="offset points")
     ax.set_xticks(range(len(left)), ["prior", *(f"wave {k}" for k in numbers)])
     ax.set_xlim(-0.3, len(left) - 0.5)
-    _share_axis(ax, left.min())
+    _share_axis(ax, left)
     return figure
 
 
@@ -65,7 +65,7 @@ def cutoff(nroy: NROY) -> Figure:
     ticks = [tick for tick in (0.1, 0.2, 0.5, 1, 2, 5, 10) if tick >= multiples[0]]
     ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.xaxis.set_minor_formatter(NullFormatter())
-    _share_axis(ax, left.min())
+    _share_axis(ax, left)
     ax.legend(loc="lower right")
     return figure
 
@@ -139,8 +139,9 @@ def _read(ensemble: Ensemble, rows: Ints, cells: Ints) -> Floats:
     return ensemble.matrix[:, cells][rows]
 
 
-def _share_axis(ax: Axes, least: float) -> None:
-    ax.set(ylabel="share of the prior left", yscale="log" if least < 0.03 else "linear")
-    ax.set_ylim((None, None) if least < 0.03 else (0, 1.1))
+def _share_axis(ax: Axes, left: Floats) -> None:
+    wide = left.max() > 40 * left.min()
+    ax.set(ylabel="share of the prior left", yscale="log" if wide else "linear")
+    ax.set_ylim((None, None) if wide else (0, 1.1 * left.max()))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: percent(value)))
     ax.yaxis.set_minor_formatter(NullFormatter())

@@ -139,11 +139,11 @@ def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
     tighter = np.geomspace(start, 1, 25)
     kept = list(nroy.fraction * np.searchsorted(inner, tighter, "right") / len(inner))
 
-    looser, scores = np.geomspace(1, largest, 9)[1:], nroy.score_unit(fill_cube(2**13, d, rng))
+    looser, scores = np.geomspace(1, largest, 7)[1:], nroy.score_unit(fill_cube(2**13, d, rng))
     for multiple in looser:
         if (hits := np.count_nonzero(scores <= multiple)) >= _FEWEST_HITS:
             kept.append(hits / len(scores))
         else:
             score = lambda unit, multiple=multiple: nroy.score_unit(unit) / multiple  # noqa: E731
-            kept.append(descend(score, fill_cube(500, d, rng), rng, moves=1).volume)
+            kept.append(descend(score, fill_cube(300, d, rng), rng, moves=1).volume)
     return np.append(tighter, looser), np.maximum.accumulate(kept)

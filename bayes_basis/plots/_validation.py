@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -69,10 +70,13 @@ def errors(validation: Validation) -> Figure:
     space, design = validation.ensemble.space, validation.ensemble.design
     values = validation.standardised_errors.to_numpy()
     far, flagged = np.abs(values) > 3, validation.bias.query("flagged").reset_index()
+    crowd: dict[str, Any] = (
+        {"alpha": 0.4, "ms": 4} if values.size > 300 else {"alpha": 0.8, "ms": 7}
+    )
     figure, axes = panels(len(space.columns), 1.9, sharey=True)
     for ax, name, log in zip(axes, space.columns, space.log, strict=True):
         x = np.broadcast_to(design[[name]].to_numpy(), values.shape)
-        ax.plot(x[~far], values[~far], ".", color=BLUE, alpha=0.4, ms=4, mew=0, rasterized=True)
+        ax.plot(x[~far], values[~far], ".", color=BLUE, mew=0, rasterized=True, **crowd)
         ax.plot(x[far], values[far], "x", color=RED, markersize=4, label="beyond 3 sd")
         for level in (-Z95, Z95):
             ax.axhline(level, color=GREY, linestyle="--", linewidth=0.8, label="95% interval")

@@ -17,7 +17,6 @@ from bayes_basis.plots._survey import survey
 
 _MAX_RHAT, _MAX_DIVERGENT = 1.01, 0.005
 _LEARNED = 0.25  # of the prior's variance removed, on the scale of its quantiles
-_EDGE = 0.02  # of the prior's mass
 _MOST_SERIES = 200
 
 
@@ -123,7 +122,8 @@ def estimates(nroy: NROY, idata: xr.DataTree | None) -> pd.DataFrame:
     columns = {
         "prior": list(map(str, space.priors.values())),
         "contraction": (1 - 12 * unit.var(axis=0)).clip(0),
-        "edge": np.maximum(np.mean(unit < _EDGE, axis=0), np.mean(unit > 1 - _EDGE, axis=0)),
+        # In sds from the median: 1.7 for a flat density, 0.7 for one that rises exponentially.
+        "edge": (0.5 - np.abs(np.median(unit, axis=0) - 0.5)) / unit.std(axis=0).clip(1e-300),
     }
     return table.join(pd.DataFrame(columns, list(space.names)))
 
@@ -139,7 +139,7 @@ def learning(table: pd.DataFrame, calibrated: bool, usable: bool) -> Answer:
     detail = f"A parameter counts if {source} removes over {_LEARNED:.0%} of its prior variance."
     if learned.any() and not learned.all():
         detail += f" Alone, these remain much as they were: {names(table.index[~learned])}."
-    if len(pressed := table.index[table["edge"] > 0.25]):
+    if len(pressed := table.index[table["edge"] < 1]):
         detail += (
             f" Pressed against an end of the prior: {names(pressed)}. The prior may be too narrow, "
             "or the parameter may be making up for a discrepancy."

@@ -71,7 +71,7 @@ class View:
     def height(self, across: int) -> float:
         """Inches for a row of `across` panels."""
         if not self.spatial:
-            return 2.2
+            return 2.5 if self.kind == "points" else 2.1
         shape = self.columns.shape if self.kind == "map" else (1, 1)
         return float(
             np.clip(shape[0] / shape[1], 0.55, 1.5) * (WIDTH - 2.8) / max(across, 2) + 0.55
@@ -91,7 +91,13 @@ class View:
         """Draw each row of `values`."""
         x, y = self._along(ax, np.atleast_2d(values))
         if self.kind == "points":
-            style = {"marker": "_", "markersize": 14, **style, "linestyle": "none"}
+            style = {
+                "marker": "_",
+                "markersize": 14,
+                "markeredgewidth": 1.5,
+                **style,
+                "linestyle": "none",
+            }
         elif len(x) == 1:
             style = {"marker": "_", **style}
         ax.plot(x, y.T, **style)[0].set_label(label)

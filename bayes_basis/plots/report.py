@@ -211,7 +211,7 @@ def _after_sampling(
             section,
             partial(_fields.posterior_fields, *arguments),  # type: ignore[arg-type]
             "Simulator and reality",
-            "Posterior medians. Reality is the simulator plus the discrepancy, if there is one.",
+            "Posterior medians, and differences from the simulator. Reality adds any discrepancy.",
         )
         yield _Entry(
             section,
@@ -222,7 +222,7 @@ def _after_sampling(
     caption = "The chains should overlap, and none should drift or stick."
     yield _Entry("Sampling", partial(_calibration.traces, idata), "Traces", caption)
     if idata["posterior"].sizes["chain"] > 1:
-        caption = "Each chain's line should stay near zero."
+        caption = "Lines should stay level. ArviZ's test marks in black where chains differ."
         yield _Entry("Sampling", partial(_calibration.ranks, idata), "Ranks", caption)
 
 
