@@ -13,7 +13,6 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, ndtri, softmax
 
-from bayes_basis._progress import progress
 from bayes_basis._types import Floats
 from bayes_basis.cov.factors.base import SingularError
 from bayes_basis.data import Alignment
@@ -33,7 +32,8 @@ from bayes_basis.matching.wave import BasisWave
 
 TOLERANCE = 1e-3  # in log density, at each fresh node
 _FAR = 1e5  # this far below the best log density, the tolerance becomes relative
-_MARGIN = 0.6  # of the posterior sample's range, which is about six sds
+_NEAR, _ROUGH = 10.0, 0.3  # the same for tables of the posterior, and their first tolerance
+_MARGIN = 0.35  # of the posterior sample's range, which is about six sds
 _MAX_ROUNDS = 6
 _STEP = 0.003  # in normal scores, for finite differences
 _CELL_BUDGET = 1.5e5  # factorisations × cells to spend on covering the whole prior
@@ -187,11 +187,13 @@ def learn(
             return finish(whole)
         sample = learner.locate(whole)
     box = Box.around(sample, _MARGIN)
-    for _ in progress(range(_MAX_ROUNDS), "Tabulating the errors"):
-        table = learner.fit(box, 2 * TOLERANCE, 30, 4000, 1000)
+    for _ in range(_MAX_ROUNDS):
+        table = learner.fit(box, _ROUGH, _NEAR, 4000, 1000)  # its nodes are reused if the box stays
         sample = learner.locate(table)
-        if table.error <= 10 * TOLERANCE and box.holds(np.array(Box.around(sample, 0.1))).all():
-            return finish(table, *wide)
+        if table.error <= _ROUGH and box.holds(np.array(Box.around(sample, 0.03))).all():
+            table = learner.fit(box, 4 * TOLERANCE, _NEAR, 4000, 1000)
+            if table.error <= 10 * TOLERANCE:
+                return finish(table, *wide)
         box = _next_box(box, sample)
     raise ValueError(
         f"The likelihood varies too sharply over {listing(u.names[0] for u in unknowns)} to be "
