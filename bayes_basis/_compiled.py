@@ -13,6 +13,7 @@ _FILES = (
     "emulator/kernel.py",
     "emulator/lapack.py",
     "emulator/process.py",
+    "emulator/tiles.py",
 )
 SOURCE_DIGEST = hashlib.sha256(
     b"".join((Path(__file__).parent / name).read_bytes() for name in _FILES)

@@ -33,7 +33,7 @@ def single_threaded_blas() -> AbstractContextManager[object]:
 
 def stream_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Apply `function` to each item, sharing the cores between items instead of inside BLAS."""
-    workers = min(thread_count(), len(items))
+    workers = min(thread_count(), len(items)) if len(items) > 1 else 1
     if workers < 2:
         yield from map(function, items)
         return

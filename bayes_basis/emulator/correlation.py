@@ -43,7 +43,7 @@ def correlate(squares: Floats, slopes: Floats | None) -> None:
             slopes[i] = (1 + r) * decay * (-1 / 6)
 
 
-@compiled()
+@njit(inline="always")
 def lift(inputs: Floats, scale: Floats, lifted: Floats) -> None:
     """Write rows [u, |u|², 1] for u = inputs × scale; times `anchor`, they give r²."""
     d = len(scale)

@@ -7,15 +7,16 @@ import numpy as np
 from numba import njit
 
 from bayes_basis._compiled import compiled
-from bayes_basis._threads import map_threads, single_threaded_blas, thread_count
+from bayes_basis._threads import map_threads, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.basis.theorem import Misfit, absorb
 from bayes_basis.emulator.correlation import anchor, correlate, lift
 from bayes_basis.emulator.lapack import multiply_rows
 from bayes_basis.emulator.process import Process, condition
+from bayes_basis.emulator.tiles import TILE, multiply_tile
 
 MAX_ENTRIES = 10**9
-BLOCK = 256  # points at a time: their features stay in cache
+BLOCK = 40 * TILE  # points that go through the coefficients together
 _CHUNK_WORK = 2e9  # multiplications in one task, so that an interrupt is heard within a moment
 _THREAD_WORK = 2e7  # and below this, starting threads costs more than it saves
 
@@ -60,11 +61,7 @@ class Kernel(NamedTuple):
         def run(part: slice) -> None:
             task(np.require(inputs[part], float, ["C", "W"]), part)
 
-        if len(parts) > 1:
-            map_threads(run, parts)
-        elif parts:
-            with single_threaded_blas():
-                run(parts[0])
+        map_threads(run, parts)
 
 
 def check_size(n_runs: int, n_vectors: int) -> None:
@@ -103,7 +100,7 @@ def pack(processes: Sequence[Process]) -> Kernel:
 def _featurise(
     kernel: Kernel, k: int, inputs: Floats, features: Floats, slopes: Floats | None, mean: Floats
 ) -> None:
-    """Fill `features` with φ for coefficient k at a block of points, and `mean` with its mean."""
+    """Fill `features` with φ for coefficient k at a few points, and `mean` with its mean."""
     count, d = inputs.shape
     n = features.shape[1] - 1 - d
     lifted = np.empty((count, d + 2))
@@ -118,26 +115,50 @@ def _featurise(
 
 
 @njit(inline="always")
-def _variance(kernel: Kernel, k: int, signed_square: float) -> float:
+def _variance(scale: float, nugget: float, signed_square: float) -> float:
     """σ² (1 + g − |a|² + |b|²), which rounding must not take below the nugget."""
-    return kernel.variance[k] * (max(1 + signed_square, 0.0) + kernel.nugget[k])
+    return scale * (max(1 + signed_square, 0.0) + nugget)
 
 
-@compiled("contract", "reassoc")
+@compiled("contract")
 def _predict(
-    kernel: Kernel, k: int, inputs: Floats, features: Floats, mean: Floats, variance: Floats
+    kernel: Kernel, k: int, inputs: Floats, scratch: Floats, mean: Floats, variance: Floats
 ) -> None:
-    """Moments of coefficient k at a block of points, leaving T φ in `features`."""
-    count, d = inputs.shape
-    signs = np.ones(features.shape[1])
-    signs[: len(signs) - 1 - d] = -1.0
-    _featurise(kernel, k, inputs, features, None, mean)
-    multiply_rows(kernel.triangle[k], features, False)
-    for p in range(count):
-        total = 0.0
-        for i in range(len(signs)):
-            total += signs[i] * features[p, i] * features[p, i]
-        variance[p] = _variance(kernel, k, total)
+    """Moments of coefficient k, a tile of points at a time, with a point in each column."""
+    (count, d), size = inputs.shape, kernel.weights.shape[1]
+    n = size - 1 - d
+    features, products, lifted = scratch[:size], scratch[size : 2 * size], scratch[2 * size :]
+    squares, correlations = products.reshape(-1), features[:n].reshape(-1)
+    anchors, weights, triangle = (
+        kernel.anchors[k].T[:n],
+        kernel.weights[k : k + 1],
+        kernel.triangle[k],
+    )
+    signs, totals, scale = np.ones((1, size)), np.empty((1, TILE)), kernel.scale[k]
+    signs[0, :n], features[n] = -1.0, 1.0
+    for start in range(0, count, TILE):
+        points = inputs[start : start + TILE]
+        lift(points, scale, lifted.T)
+        multiply_tile(anchors, lifted, features, False)
+        correlate(correlations, None)
+        for p in range(len(points)):
+            for j in range(d):
+                features[n + 1 + j, p] = points[p, j]
+        multiply_tile(weights, features, totals, False)
+        for p in range(len(points)):
+            mean[start + p] = totals[0, p]
+        multiply_tile(triangle, features, products, True)
+        for i in range(len(squares)):
+            squares[i] *= squares[i]
+        multiply_tile(signs, products, totals, False)
+        for p in range(len(points)):
+            variance[start + p] = _variance(kernel.variance[k], kernel.nugget[k], totals[0, p])
+
+
+@compiled()
+def _scratch(kernel: Kernel) -> Floats:
+    """Room for a tile's φ, T φ and lifted inputs."""
+    return np.zeros((2 * kernel.weights.shape[1] + kernel.anchors.shape[1], TILE))
 
 
 @compiled("contract", "reassoc")
@@ -173,23 +194,17 @@ def _sign(row: int, n: int, size: int) -> float:
 
 @compiled()
 def _moments(kernel: Kernel, inputs: Floats, mean: Floats, variance: Floats) -> None:
-    q, size = kernel.weights.shape
-    features, m, v = np.empty((BLOCK, size)), np.empty(BLOCK), np.empty(BLOCK)
-    for k in range(q):
-        for start in range(0, len(inputs), BLOCK):
-            block = inputs[start : start + BLOCK]
-            count = len(block)
-            _predict(kernel, k, block, features[:count], m[:count], v[:count])
-            for p in range(count):
-                mean[start + p, k], variance[start + p, k] = m[p], v[p]
+    scratch = _scratch(kernel)
+    for k in range(len(kernel.variance)):
+        _predict(kernel, k, inputs, scratch, mean[:, k], variance[:, k])
 
 
 @compiled()
 def _quadratic(
     kernel: Kernel, misfit: Misfit, inputs: Floats, limit: float, result: Floats
 ) -> None:
-    (q, size), d = kernel.weights.shape, inputs.shape[1]
-    features, m, v = np.empty((BLOCK, size)), np.empty(BLOCK), np.empty(BLOCK)
+    q, d = kernel.scale.shape
+    scratch, m, v = _scratch(kernel), np.empty(BLOCK), np.empty(BLOCK)
     mean, variance, work = np.empty((BLOCK, q)), np.empty((BLOCK, q)), np.empty((BLOCK, q + 1, q))
     live, block = np.empty(BLOCK, np.intp), np.empty((BLOCK, d))
     for start in range(0, len(inputs), BLOCK):
@@ -199,7 +214,7 @@ def _quadratic(
             for j in range(d):
                 block[p, j] = inputs[start + p, j]
         for k in range(q):
-            _predict(kernel, k, block[:count], features[:count], m[:count], v[:count])
+            _predict(kernel, k, block[:count], scratch, m, v)
             kept = 0
             for position in range(count):
                 p = live[position]
@@ -227,9 +242,8 @@ def moments_and_gradients(kernel: Kernel, point: Floats) -> tuple[Floats, Floats
     pull = np.empty(size)
     for k in range(q):
         _featurise(kernel, k, inputs, features, slopes, mean[k : k + 1])
-        variance[k] = _variance(
-            kernel, k, _there_and_back(kernel.triangle[k], features[0], n, pull)
-        )
+        signed_square = _there_and_back(kernel.triangle[k], features[0], n, pull)
+        variance[k] = _variance(kernel.variance[k], kernel.nugget[k], signed_square)
         for j in range(d):
             scale = kernel.scale[k, j]
             here, of_mean, of_variance = 2 * scale * point[j], 0.0, 0.0
@@ -249,7 +263,9 @@ def joint_covariance(kernel: Kernel, k: int, inputs: Floats) -> Floats:
     """Covariance of coefficient k between points. Each point has its own nugget."""
     (count, d), size = inputs.shape, kernel.weights.shape[1]
     features, mean, variance = np.empty((count, size)), np.empty(count), np.empty(count)
-    _predict(kernel, k, inputs, features, mean, variance)
+    _predict(kernel, k, inputs, _scratch(kernel), mean, variance)
+    _featurise(kernel, k, inputs, features, None, mean)
+    multiply_rows(kernel.triangle[k], features, False)
     lifted = np.empty((count, d + 2))
     lift(inputs, kernel.scale[k], lifted)
     covariance = lifted @ anchor(inputs, kernel.scale[k])
