@@ -24,6 +24,7 @@ _BATCH = 2**22  # numbers in the triangles, or the runs, that are worked on at a
 _KEPT = 2**25  # triangles with more numbers than this, in all, are factorised afresh when needed
 _SHARED_CELLS = 1000  # enough to fix d + 2 hyperparameters
 _REFINE_EVALUATIONS = 25
+_ROUNDING = 1e-6  # of the weights on the runs, at the smallest nugget
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,13 +138,13 @@ class SharedProcesses(CellProcesses):
         correlations = lifted @ anchor(self.inputs, scale)
         correlate(correlations.reshape(-1), None)
         weights = np.hstack([correlations, np.ones((count, 1)), inputs]) @ self._smoother
-        mean = np.empty((count, len(cells)))
+        mean, rounding = np.empty((count, len(cells))), np.empty(len(cells))
         for part in _split(np.arange(len(cells)), _BATCH // n):
-            mean[:, part[0] : part[-1] + 1] = weights @ _anomalies(
-                self.matrix, self.runs, cells[part]
-            )
+            outputs = _anomalies(self.matrix, self.runs, cells[part])
+            mean[:, part[0] : part[-1] + 1] = weights @ outputs
+            rounding[part] = _ROUNDING**2 * outputs.var(axis=0)
         mean += self.matrix[self.runs[0], cells]
-        return mean, self._kernel.moments(inputs)[1] * self.variance[cells]
+        return mean, self._kernel.moments(inputs)[1] * self.variance[cells] + rounding
 
     @cached_property
     def _kernel(self) -> Kernel:

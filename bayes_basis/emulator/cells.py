@@ -10,6 +10,7 @@ import pandas as pd
 from bayes_basis._display import cell_emulator_summary, representations
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Ensemble
+from bayes_basis.data.lazy import is_lazy
 from bayes_basis.emulator.cell_processes import (
     CellProcesses,
     SeparateProcesses,
@@ -135,6 +136,11 @@ def fit_cell_emulator(ensemble: Ensemble, *, shared: bool = True) -> CellEmulato
             "without `chunks`, or use fit_emulator."
         )
     matrix, inputs, n = ensemble.matrix, ensemble.inputs, ensemble.n_runs
+    if is_lazy(matrix):
+        raise ValueError(
+            "A per-cell emulator needs the outputs in memory, but they are a Dask array. Make the "
+            "ensemble from outputs.compute(), or use fit_emulator."
+        )
     check_size(n, 1)
     n_varying = np.count_nonzero(np.ptp(matrix, axis=0))
     if not n_varying:

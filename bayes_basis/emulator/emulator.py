@@ -9,7 +9,8 @@ import pandas as pd
 
 from bayes_basis._display import emulator_summary, representations
 from bayes_basis._types import Floats, Ints
-from bayes_basis.basis import Basis
+from bayes_basis.basis import Basis, Span
+from bayes_basis.basis.metric import blended_metric, unweighted_metric
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulator.coefficients import Fold
 from bayes_basis.emulator.kernel import Kernel
@@ -109,15 +110,24 @@ class Emulator(FieldEmulator):
 
     def _project(self, other: Ensemble) -> Floats:
         """The coefficients of new runs, in the norm that gave those of the fitted runs."""
-        from bayes_basis.emulator.fitting import _weighted_metric  # it imports this module
-
         own, span, subspace = self.ensemble, self.basis.span, self.basis.subspace
         count = len(span)
         span = replace(span, patterns=np.vstack([span.patterns, other.matrix - span.mean]))
-        alignment = self.observations.experiments()[0][1].align(own) if self.observations else None
-        geometry = span.measure(alignment, alignment.factor()) if alignment else None
-        metric = _weighted_metric(own, span, alignment, geometry, self.robust)
-        scores = subspace.coefficients(metric[:count], metric[: own.n_runs])
-        if not np.allclose(scores, subspace.scores, 0, 1e-6 * subspace.scores.std()):
-            metric = span.coordinates(np.ones(len(span.mean)))  # projection="l2"
+        for metric in self._metrics(span):
+            scores = subspace.coefficients(metric[:count], metric[: own.n_runs])
+            if np.allclose(scores, subspace.scores, 0, 1e-6 * subspace.scores.std()):
+                break
         return subspace.coefficients(metric[:count], metric[count:])
+
+    def _metrics(self, span: Span) -> Iterator[Floats]:
+        """The norms in which `fit_emulator` may have projected, the usual one first."""
+        layout = self.ensemble.layout
+        if self.observations is None:
+            yield unweighted_metric(span, layout)
+        else:
+            alignment = self.observations.experiments()[0][1].align(self.ensemble)
+            geometry = span.measure(alignment)
+            if self.robust:
+                yield blended_metric(span, layout, alignment, geometry)
+            yield geometry.rows
+        yield span.coordinates(np.ones(layout.size))
