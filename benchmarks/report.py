@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 
 import arviz as az
@@ -19,7 +20,7 @@ import numpy as np
 import xarray as xr
 
 import bayes_basis as bb
-from bayes_basis.plots._style import png
+from bayes_basis.plots._style import DPI
 from case_studies.data import pulmonary
 
 
@@ -36,7 +37,7 @@ def arviz_plots(idata: xr.DataTree) -> None:
     for plot in (az.plot_trace, az.plot_rank, az.plot_pair):
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             figure = plot(idata, backend="matplotlib").viz["figure"].item()
-        png(figure)
+        figure.savefig(BytesIO(), format="png", dpi=DPI)
         plt.close(figure)
 
 

@@ -40,7 +40,7 @@ def posterior_fields(
     """
     source = _Source(idata, emulator, observations, random_seed)
     shown = views(emulator.ensemble.layout, fields, at)
-    n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 200))
+    n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 60))
     kinds: list[Kind] = ["simulator"]
     kinds += ["reality", "discrepancy"] if observations.discrepancy is not None else []
     bands = {

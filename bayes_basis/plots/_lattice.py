@@ -73,7 +73,7 @@ def lattice(
     space, unit = nroy.space, survey(nroy).unit
     shown = choose(space, parameters, unit)
     point, values = read_point(reference, space, shown), space.from_unit(unit)
-    count = 24 if len(shown) <= 4 else 18 if len(shown) <= 7 else 12
+    count = 20 if len(shown) <= 4 else 16 if len(shown) <= 7 else 12
     bins = [
         Bins.over(space, j, count, with_point(values[:, j], point, j) if zoom else None)
         for j in shown

@@ -30,7 +30,7 @@ from bayes_basis.plots._style import (
 from bayes_basis.plots._survey import share_by_cutoff, survey
 from bayes_basis.plots._views import At, Fields, observe, views
 
-_MOST_RUNS = 60  # drawn from each wave
+_MOST_RUNS = 40  # drawn from each wave
 _WAVE_COLOURS = (GREY, ORANGE, GREEN, PINK, SKY)
 
 

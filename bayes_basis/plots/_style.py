@@ -49,14 +49,9 @@ class Plot(Figure):
     """A figure that pyplot does not hold, so a notebook shows it once: as the cell's value."""
 
     def _repr_png_(self) -> bytes:
-        return png(self)
-
-
-def png(figure: Figure) -> bytes:
-    """The figure as a picture."""
-    buffer = BytesIO()
-    figure.savefig(buffer, format="png", dpi=DPI, facecolor="white")
-    return buffer.getvalue()
+        buffer = BytesIO()
+        self.savefig(buffer, format="png", dpi=DPI)
+        return buffer.getvalue()
 
 
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
@@ -70,9 +65,24 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
                 ax.tick_params(labelsize=8, length=2.5, color=GREY)
                 for axis in (ax.xaxis, ax.yaxis):
                     axis.get_offset_text().set_fontsize(8)
+            _label_once(figure)
         return figure
 
     return wrapper
+
+
+def _label_once(figure: Figure) -> None:
+    """Where a panel has the same horizontal axis as the one below it, label only the lower."""
+    placed = {
+        (place.rowspan.start, place.colspan): ax
+        for ax in figure.axes
+        if ax.get_xlabel() and (place := ax.get_subplotspec())
+    }
+    for (row, columns), ax in sorted(placed.items(), key=lambda item: item[0][0]):
+        below = placed.get((row + 1, columns))
+        if below and (ax.get_xlabel(), ax.get_xlim()) == (below.get_xlabel(), below.get_xlim()):
+            ax.set_xlabel("")
+            ax.tick_params(labelbottom=False)
 
 
 def grid(

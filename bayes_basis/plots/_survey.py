@@ -9,18 +9,19 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.ndimage import minimum_filter
 
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import ParameterSpace
 from bayes_basis.matching import NROY
-from bayes_basis.matching.moves import EDGE, move
+from bayes_basis.matching.moves import EDGE, move, resample
 from bayes_basis.matching.search import descend, fill_cube, inside
 
-_TRIALS = 80_000  # of rejection sampling
-_SEEDS, _POPULATION, _POINTS = 300, 4000, 12_000
-_ROUNDS = 8
+_TRIALS = 50_000  # of rejection sampling
+_POPULATION, _POINTS = 2000, 12_000
+_ROUNDS, _ROUNDS_INSIDE = 7, 2
 _NEAR = 1.5  # above this score a lower bound will do, which is quicker
-_FEWEST_HITS = 30
+_FEWEST_HITS = 20
 
 
 class Survey(NamedTuple):
@@ -37,14 +38,19 @@ def survey(nroy: NROY) -> Survey:
     """The sample that all figures of `nroy` share."""
     if nroy not in _surveys:
         rng = np.random.default_rng(nroy.seed)
-        unit = nroy.region.sample(int(np.clip(_TRIALS * nroy.fraction, _SEEDS, _POINTS)), rng)
+        # Where rejection is dear, start from the points that measuring the volume turned up.
+        unit, size = nroy.region._survey[1], int(min(_TRIALS * nroy.fraction, _POINTS))
+        if size >= _POPULATION or not len(unit):
+            unit = nroy.region.sample(max(size, _POPULATION), rng)
+        else:
+            unit = rng.permutation(unit)[: 2 * _POPULATION]
+        scores = nroy.score_unit(unit)
         if len(unit) < _POPULATION:  # Markov moves multiply uniform points, and keep them uniform
-            unit, score = (
-                unit[np.arange(_POPULATION) % len(unit)],
-                partial(nroy.score_unit, limit=1),
-            )
-            unit, _ = move(unit, np.zeros(_POPULATION), score, inside, rng, 3)
-        _surveys[nroy] = Survey(unit, nroy.score_unit(unit))
+            copies = resample(np.ones(len(unit)), _POPULATION, rng)
+            score, order = partial(nroy.score_unit, limit=1), rng.permutation(_POPULATION)
+            unit, scores = move(unit[copies], scores[copies], score, inside, rng, moves=1)
+            unit, scores = unit[order], scores[order]
+        _surveys[nroy] = Survey(unit, scores)
     return _surveys[nroy]
 
 
@@ -97,7 +103,7 @@ def shares(nroy: NROY, bins: Sequence[Bins]) -> Floats:
 
 
 def least_scores(nroy: NROY, first: Bins, second: Bins) -> Floats:
-    """The least score found in each cell of a pair of parameters, which is exact up to 1.
+    """The least score found in each cell of a pair of parameters. Above 1 it is only rough.
 
     A sample alone would leave thinly populated cells looking ruled out. So every cell then tries
     its neighbours' best points, moved into it and perturbed, for a few rounds.
@@ -111,7 +117,7 @@ def least_scores(nroy: NROY, first: Bins, second: Bins) -> Floats:
     least[cells], best[cells] = scores[order], unit[order]
 
     rows, columns = np.indices(shape)
-    for _ in range(_ROUNDS):
+    for turn in range(_ROUNDS):
         near = [
             (index + rng.integers(-1, 2, (3, *shape))).clip(0, size - 1)
             for index, size in zip((rows, columns), shape, strict=True)
@@ -124,8 +130,11 @@ def least_scores(nroy: NROY, first: Bins, second: Bins) -> Floats:
         for bins, index in ((first, rows), (second, columns)):
             along = trial[..., bins.position]
             along[:] = along.clip(bins.quantiles[index], bins.quantiles[index + 1])
-        trial = trial.clip(EDGE, 1 - EDGE)
-        found = nroy.score_unit(trial.reshape(least.size, -1), _NEAR).reshape(shape)
+        trial, found = trial.clip(EDGE, 1 - EDGE), np.full(shape, np.inf)
+        # Only cells beside a kept one are tried, and in later rounds only those that are not kept.
+        tried = (minimum_filter(least, 3) <= 1) & ((least > 1) | (turn < _ROUNDS_INSIDE))
+        if tried.any():
+            found[tried] = nroy.score_unit(trial[tried], _NEAR)
         better = found < least
         least[better], best[better] = found[better], trial[better]
     return least
@@ -139,7 +148,7 @@ def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
     tighter = np.geomspace(start, 1, 25)
     kept = list(nroy.fraction * np.searchsorted(inner, tighter, "right") / len(inner))
 
-    looser, scores = np.geomspace(1, largest, 7)[1:], nroy.score_unit(fill_cube(2**13, d, rng))
+    looser, scores = np.geomspace(1, largest, 7)[1:], nroy.score_unit(fill_cube(2**12, d, rng))
     for multiple in looser:
         if (hits := np.count_nonzero(scores <= multiple)) >= _FEWEST_HITS:
             kept.append(hits / len(scores))

@@ -11,13 +11,14 @@ from bayes_basis._display import count, names, number, percent
 from bayes_basis.emulator.validation import Validation
 from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError
 from bayes_basis.matching.history import wave_for_likelihood
+from bayes_basis.matching.planning import outlook
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.plots._calibration import parameter_draws, posterior_of, scalars
 from bayes_basis.plots._survey import survey
 
 _MAX_RHAT, _MAX_DIVERGENT = 1.01, 0.005
 _LEARNED = 0.25  # of the prior's variance removed, on the scale of its quantiles
-_MOST_SERIES = 200
+_MOST_SERIES, _CHECKED = 200, 500
 
 
 class Answer(NamedTuple):
@@ -57,11 +58,12 @@ def reach(nroy: NROY) -> Answer:
     except (TerminalCaseError, EmptyNROYError) as error:
         detail = f"The bound {wave.bound!r} keeps some points, but the calibrated one does not."
         return Answer(question, "bad", "No", f"{detail} {error}")
-    outlook = nroy.outlook()
-    if outlook.worthwhile:
+    values = nroy.space.from_unit(survey(nroy).unit[:_CHECKED])
+    prospect = outlook(wave.match, values, np.random.default_rng(nroy.seed))
+    if prospect.worthwhile:
         detail += (
             " The emulator's uncertainty still limits the match: a perfect emulator would keep "
-            f"about {percent(outlook.share_kept)} of this space, so another wave is worth running."
+            f"about {percent(prospect.share_kept)} of this space, so another wave is worth running."
         )
         return Answer(question, "good", "Yes, so far", detail)
     return Answer(question, "good", "Yes", f"{detail} Another wave is unlikely to halve that.")
@@ -103,7 +105,8 @@ def convergence(idata: xr.DataTree | None, table: pd.DataFrame | None, nroy: NRO
     enough = ess >= min(400, len(draws) / 5)
     if not (moving and enough and rhat <= _MAX_RHAT and divergent <= _MAX_DIVERGENT):
         return Answer(question, "bad", "No", f"{detail} Do not use these draws.")
-    if (outside := 1 - nroy.contains(nroy.space.frame(draws)).mean()) > 0.05:
+    some = nroy.space.frame(draws[:: -(-len(draws) // _CHECKED)])
+    if (outside := 1 - nroy.contains(some).mean()) > 0.05:
         detail += f" But {percent(outside)} of them are ruled out: calibrate with within=nroy."
         return Answer(question, "caution", "Yes, but outside this space", detail)
     return Answer(question, "good", "Yes", detail)

@@ -71,7 +71,7 @@ class View:
     def height(self, across: int) -> float:
         """Inches for a row of `across` panels."""
         if not self.spatial:
-            return 2.5 if self.kind == "points" else 2.1
+            return 2.5 if self.kind == "points" else 1.9
         shape = self.columns.shape if self.kind == "map" else (1, 1)
         return float(
             np.clip(shape[0] / shape[1], 0.55, 1.5) * (WIDTH - 2.8) / max(across, 2) + 0.55
@@ -154,6 +154,7 @@ class View:
     def _along(self, ax: Axes, values: Floats) -> tuple[np.ndarray, Floats]:
         """Gaps break a curve, unless it is mostly gaps, which would leave nothing to see."""
         x, y = _place(ax, "x", self.coords[0], self.kind == "points"), self._fill(values)
+        ax.locator_params("y", nbins=5)
         if self.kind == "points":
             ax.set_xlim(-0.5, len(x) - 0.5)
         if (valid := np.isfinite(np.atleast_2d(y)[0])).mean() < 0.7:
@@ -251,7 +252,7 @@ def _place(ax: Axes, which: str, coord: xr.DataArray, categorical: bool = False)
         values = values / np.timedelta64(1, "D")
     if values.dtype.kind in "fiuM" and not categorical:
         if values.dtype.kind != "M":
-            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         return values
     ticks = np.arange(0, len(values), -(-len(values) // 12))
     labels = [plain(value).removesuffix(" 00:00:00") for value in values[ticks]]

@@ -5,11 +5,13 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from bayes_basis import _display
@@ -21,7 +23,7 @@ from bayes_basis.emulator.validation import Validation
 from bayes_basis.matching import NROY
 from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
 from bayes_basis.plots._lattice import MAX_PARAMETERS, lattice, read_point
-from bayes_basis.plots._style import expect, png
+from bayes_basis.plots._style import DPI, expect
 from bayes_basis.plots._views import MAX_FIELDS
 
 _LIBRARIES = ("bayes-basis", "numpy", "scipy", "xarray", "numba", "pymc", "arviz", "matplotlib")
@@ -78,7 +80,7 @@ def write_report(
     sections: dict[str, list[dict[str, object]]] = {}
     for entry in progress(entries, "Drawing the report"):
         figure = entry.draw()
-        picture = {"png": b64encode(png(figure)).decode(), "inches": figure.get_figwidth()}
+        picture = {"png": _encoded(figure), "inches": figure.get_figwidth()}
         sections.setdefault(entry.section, []).append(entry._asdict() | picture)
 
     pages = Environment(
@@ -113,6 +115,14 @@ def report_path(path: PathLike) -> Path:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Make it first.")
     return path
+
+
+def _encoded(figure: Figure) -> str:
+    """The figure as a PNG in base 64. `savefig` would draw it twice."""
+    buffer = BytesIO()
+    figure.set_dpi(DPI)
+    FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
+    return b64encode(buffer.getvalue()).decode()
 
 
 def _omissions(nroy: NROY) -> Iterator[str]:

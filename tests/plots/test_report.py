@@ -90,7 +90,7 @@ def test_bad_input_and_failures_leave_the_old_file(toy, odd, tmp_path, monkeypat
         bb.write_report(tmp_path / "results.nc", toy.nroy)
     with pytest.raises(FileNotFoundError, match="no folder"):
         bb.write_report(tmp_path / "absent" / "report.html", toy.nroy)
-    monkeypatch.setattr(module, "png", lambda figure: 1 / 0)
+    monkeypatch.setattr(module, "_encoded", lambda figure: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         bb.write_report(path, toy.nroy)
     assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "old")]
