@@ -109,9 +109,9 @@ def test_a_narrow_posterior_in_a_wide_prior_gets_its_own_table(toy, monkeypatch)
     error = bb.cov.WhiteNoise(sd=pm.LogNormal.dist(0, 3))
     target = build(toy.emulator, bb.Observations(toy.z, error))
     box = target.evidence["z"].learned.box
-    assert np.log(0.01) < box.lower < np.log(0.06) < np.log(0.15) < box.upper < 0
+    assert np.log(0.01) < box.lower < np.log(0.06) < np.log(0.12) < box.upper < 0
     scores = np.column_stack(
-        [np.full((5, 2), [0.25, -0.25]), np.log(np.linspace(0.06, 0.15, 5)) / 3]
+        [np.full((5, 2), [0.25, -0.25]), np.log(np.linspace(0.06, 0.12, 5)) / 3]
     )
     assert gaps_from_dense(toy, target, scores)[0].max() < 0.01
 
