@@ -126,13 +126,13 @@ def traces(idata: xr.DataTree, *, var_names: Names = None) -> Figure:
     """ArviZ's trace plot of the scalar variables, with their names kept as text."""
     from arviz_plots import plot_trace
 
-    thin_lines = {"trace": {"linewidth": 0.4, "alpha": 0.7}}
+    thin_lines: Any = {"trace": {"linewidth": 0.4, "alpha": 0.7}}
     return _from_arviz(partial(plot_trace, visuals=thin_lines), idata, var_names)
 
 
 @styled
 def ranks(idata: xr.DataTree, *, var_names: Names = None) -> Figure:
-    """ArviZ's rank plot of the scalar variables, thinned because its test takes independent draws."""
+    """ArviZ's rank plot of the scalar variables, thinned as its test needs independent draws."""
     from arviz_plots import plot_rank
 
     with warnings.catch_warnings():  # of a call inside ArviZ, which users cannot change
@@ -192,7 +192,7 @@ def _from_arviz(plot: Callable[..., Any], idata: xr.DataTree, var_names: Names) 
     names = scalars(posterior)[:_MOST_TRACES] if var_names is None else as_names(var_names)
     check_names(names, scalars(posterior), "var_names")
     # ArviZ gets stand-in names, so that it neither reads users' as patterns nor as mathematics.
-    labels = {f"v{k}": plain(name) for k, name in enumerate(names)}
+    labels: dict[Any, Any] = {f"v{k}": plain(name) for k, name in enumerate(names)}
     groups = {
         "posterior": xr.Dataset({k: posterior[n] for k, n in zip(labels, names, strict=True)})
     }

@@ -53,6 +53,8 @@ def posterior_fields(
     rows = []
     for k, view in enumerate(shown):
         levels, z = {kind: each[k] for kind, each in bands.items()}, source.observed(view)
+        if not np.any(levels.get("discrepancy", 0)):  # other fields may have one
+            levels = {"simulator": levels["simulator"]}
         rows.append((view, levels, levels.pop("discrepancy", None), z))
     widths = [
         (len(levels) + (z is not None) if view.spatial else 1) + (gap is not None or z is not None)

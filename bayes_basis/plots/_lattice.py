@@ -1,5 +1,6 @@
 """The NROY space, a pair of parameters at a time."""
 
+import re
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -86,7 +87,7 @@ def lattice(
         (a, b): (shares(nroy, [bins[a], bins[b]]), least_scores(nroy, bins[a], bins[b]))
         for a, b in combinations(range(len(bins)), 2)
     }
-    peaks = [share.max() for share, _ in pairs.values()] or [1.0]
+    peaks = [float(share.max()) for share, _ in pairs.values()] or [1.0]
     most, alike = max(peaks), max(peaks) < 4 * min(peaks)
     lower = ScalarMappable(Normalize(0, most) if alike else LogNorm(most / 300, most), BLUES)
     upper = ScalarMappable(Normalize(0, 1), ORANGES)
@@ -161,10 +162,11 @@ def square(
 
     They are laid out by hand, since a layout engine takes seconds over a hundred panels.
     """
-    n, margin = len(bins), 0.95
+    n, margin = len(bins), 1.15
     side = float(np.clip(1.8 * n, 4.6, max(8.0, 0.9 * n)))
     width, height = side + margin + 0.25, side + margin + top
-    figure = Plot((width, height), layout="none")
+    figure = Plot((width, height))
+    figure.set_layout_engine("none")
     box = {"left": margin / width, "right": 1 - 0.25 / width, "top": 1 - top / height}
     cells = figure.add_gridspec(n, n, bottom=margin / height, wspace=0.08, hspace=0.08, **box)
     axes = np.full((n, n), None)
@@ -185,7 +187,7 @@ def square(
                 axis.set_label_text(_fit(name, side / n) + "\n(zoomed)" * each.zoomed, size=8.5)
             else:
                 axis.set_visible(False)
-        ax.tick_params("x", labelrotation=90 if n > 7 else 45 if n > 3 else 0)
+        ax.tick_params("x", labelrotation=90 if n > 7 else 45 if n > 1 else 0)
         if row == column:
             ax.spines["bottom"].set_visible(True)
             ax.text(0.5, 0.97, _fit(name, side / n), ha="center", va="top", transform=ax.transAxes)
@@ -223,13 +225,14 @@ def _clear_ends(axis: Axis) -> None:
         ticks = ticks[np.abs((scale.transform(ticks) - low) / (high - low) - 0.5) < 0.45]
         if len(ticks) > 1:
             break
-    axis.set_major_locator(FixedLocator(ticks.tolist()))
+    axis.set_major_locator(FixedLocator(list(ticks)))
 
 
 def _fit(name: str, inches: float) -> str:
     """A name from `plain`, broken into lines no wider than a panel."""
     letters, step = name.replace(r"\$", "$"), max(int(inches * 13), 8)
-    return "\n".join(plain(letters[i : i + step]) for i in range(0, len(letters), step))
+    lines = re.findall(rf".{{1,{step}}}$|.{{1,{step - 1}}}[ _-]|.{{{step}}}", letters)
+    return "\n".join(map(plain, lines))
 
 
 def _profile(nroy: NROY, bins: Bins, point: dict[int, float]) -> Figure:

@@ -142,6 +142,7 @@ def _read(ensemble: Ensemble, rows: Ints, cells: Ints) -> Floats:
 def _share_axis(ax: Axes, left: Floats) -> None:
     wide = left.max() > 40 * left.min()
     ax.set(ylabel="share of the prior left", yscale="log" if wide else "linear")
-    ax.set_ylim((None, None) if wide else (0, 1.1 * left.max()))
+    if not wide:
+        ax.set_ylim(0, 1.1 * left.max())
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: percent(value)))
     ax.yaxis.set_minor_formatter(NullFormatter())

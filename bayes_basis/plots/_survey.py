@@ -9,7 +9,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.ndimage import minimum_filter
+from scipy.ndimage import gaussian_filter, minimum_filter
 
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import ParameterSpace
@@ -98,6 +98,8 @@ def shares(nroy: NROY, bins: Sequence[Bins]) -> Floats:
     unit = survey(nroy).unit
     edges = [np.maximum.accumulate(each.quantiles) for each in bins]
     counts = np.histogramdd(unit[:, [each.position for each in bins]], edges)[0]
+    if len(bins) > 1 and len(unit) < 2 * _POPULATION:  # too few for cells to be counted alone
+        counts = gaussian_filter(counts, 0.6)
     mass = bins[0].mass if len(bins) == 1 else np.outer(bins[0].mass, bins[1].mass).clip(1e-300)
     return np.minimum(nroy.fraction * counts / len(unit) / mass, 1)
 

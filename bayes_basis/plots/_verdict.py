@@ -1,6 +1,6 @@
 """Plain answers to the questions that decide whether an analysis can be used."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -95,7 +95,7 @@ def convergence(idata: xr.DataTree | None, table: pd.DataFrame | None, nroy: NRO
         return Answer(question, "neutral", "Not run", "No calibration was given to this report.")
     draws = parameter_draws(idata, nroy.space)
     rhat, ess = table["R-hat"].max(skipna=False), table["bulk ESS"].min(skipna=False)
-    statistics = idata.children.get("sample_stats", {})
+    statistics: Any = idata.children.get("sample_stats", {})
     divergent = float(statistics["diverging"].mean()) if "diverging" in statistics else 0.0
     detail = (
         f"In {count(len(draws), 'draw')}, the worst R-hat is {rhat:.3f} (at most {_MAX_RHAT} is "

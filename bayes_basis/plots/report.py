@@ -139,7 +139,7 @@ def _before_sampling(
 ) -> Iterator[_Entry]:
     emulator, observations = nroy.emulator, nroy.observations
     if isinstance(emulator, Emulator):
-        for draw, title, caption in [
+        figures: list[tuple[Callable[..., Figure], str, str]] = [
             (
                 _basis.truncation,
                 "How many vectors",
@@ -155,7 +155,8 @@ def _before_sampling(
                 "The observations among the runs",
                 "Where the mark lies outside the runs, the emulator has to extrapolate.",
             ),
-        ]:
+        ]
+        for draw, title, caption in figures:
             yield _Entry("Basis", partial(draw, emulator, observations), title, caption)
         caption = "The vectors that vary most, each at one standard deviation of its coefficient."
         yield _Entry("Basis", partial(_basis.basis_vectors, emulator), "Basis vectors", caption)
