@@ -18,7 +18,7 @@ from .matching import EmptyNROYError as EmptyNROYError
 from .matching import TerminalCaseError as TerminalCaseError
 from .matching import history_match as history_match
 from .matching import rehearse as rehearse
-from .matching.cells import match_cells as match_cells
+from .matching import match_cells as match_cells
 from .storage import load as load
 from .storage import save as save
 from .inference import EmulatedField as EmulatedField

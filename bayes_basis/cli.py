@@ -25,13 +25,15 @@ def demo(seed: int = 0, *, waves: int = 3, runs: int = 60, report: Path | None =
 
     rng, nroy = np.random.default_rng(seed), None
     observations = bb.idealised.observations(random_seed=rng)
+    ensemble = bb.idealised.ensemble(runs, random_seed=rng)
     print("The first run compiles the numerical code, which takes a minute or two.", flush=True)
     for wave in range(1, waves + 1):
-        design = nroy.design(runs, random_seed=rng) if nroy else None
-        ensemble = bb.idealised.ensemble(runs, design=design, random_seed=rng)
+        if nroy:
+            design = nroy.design(runs, random_seed=rng)
+            ensemble = ensemble.pool(bb.idealised.ensemble(design=design, random_seed=rng))
         emulator = bb.fit_emulator(ensemble, observations)
         nroy = bb.history_match(emulator, observations, within=nroy)
-        print(f"Wave {wave}: {runs} runs, and NROY is {nroy.fraction:.2%} of the prior", flush=True)
+        print(f"Wave {wave}: NROY is {nroy.fraction:.3%} of the prior", flush=True)
 
     idata = bb.calibrate(emulator, observations, within=nroy, random_seed=seed)
     columns = ["mean", "sd", "eti95_lb", "eti95_ub", "ess_bulk", "r_hat"]

@@ -1,5 +1,7 @@
 """The norm in which the basis is chosen."""
 
+from typing import Literal
+
 import numpy as np
 
 from bayes_basis._types import Floats
@@ -7,18 +9,28 @@ from bayes_basis.basis.geometry import Geometry, Span
 from bayes_basis.cov.factors.base import Diagonal
 from bayes_basis.data import Alignment, Layout
 
+type Norm = Literal["blended", "weighted", "l2"]
+
 # The total variance that a field is given where no error says what it is worth: enough to be
 # emulated well, and beside observed cells too little to crowd them out.
 _UNOBSERVED_VARIANCE, _UNWEIGHTED_VARIANCE = 30.0, 5e4
 _UNCORRELATED_SHARE = 10.0
 
 
-def unweighted_metric(span: Span, layout: Layout) -> Floats:
-    """The span's fields in the plain norm, with each field given the same total variance."""
-    return span.coordinates(_field_weights(span, layout, _UNWEIGHTED_VARIANCE))
+def coordinates(norm: Norm, span: Span, layout: Layout, alignment: Alignment | None) -> Floats:
+    """The span's fields in coordinates where `norm` is the Euclidean one.
+
+    Without observations there is no W, and each field is given the same total variance instead.
+    """
+    if norm == "l2":
+        return span.coordinates(np.ones(layout.size))
+    if alignment is None:
+        return span.coordinates(_field_weights(span, layout, _UNWEIGHTED_VARIANCE))
+    geometry = span.measure(alignment)
+    return geometry.rows if norm == "weighted" else _blend(span, layout, alignment, geometry)
 
 
-def blended_metric(span: Span, layout: Layout, alignment: Alignment, geometry: Geometry) -> Floats:
+def _blend(span: Span, layout: Layout, alignment: Alignment, geometry: Geometry) -> Floats:
     """The span's fields in the W norm, extended where that alone would give poor predictions.
 
     Unobserved cells join in, so that they are emulated too. Whitening a correlated W magnifies

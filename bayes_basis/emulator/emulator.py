@@ -9,8 +9,8 @@ import pandas as pd
 
 from bayes_basis._display import emulator_summary, representations
 from bayes_basis._types import Floats, Ints
-from bayes_basis.basis import Basis, Span
-from bayes_basis.basis.metric import blended_metric, unweighted_metric
+from bayes_basis.basis import Basis
+from bayes_basis.basis.metric import Norm, coordinates
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulator.coefficients import Fold
 from bayes_basis.emulator.kernel import Kernel
@@ -40,6 +40,8 @@ class Emulator(FieldEmulator):
         False under `method="paper"`.
     observations
         Those that weighted the basis, if any did.
+    norm
+        In which the runs were projected.
     """
 
     basis: Basis
@@ -50,6 +52,7 @@ class Emulator(FieldEmulator):
     mean_variance: Floats
     robust: bool
     observations: Observations | None
+    norm: Norm
 
     quantity = "vector"
 
@@ -113,21 +116,6 @@ class Emulator(FieldEmulator):
         own, span, subspace = self.ensemble, self.basis.span, self.basis.subspace
         count = len(span)
         span = replace(span, patterns=np.vstack([span.patterns, other.matrix - span.mean]))
-        for metric in self._metrics(span):
-            scores = subspace.coefficients(metric[:count], metric[: own.n_runs])
-            if np.allclose(scores, subspace.scores, 0, 1e-6 * subspace.scores.std()):
-                break
+        alignment = self.observations.experiments()[0][1].align(own) if self.observations else None
+        metric = coordinates(self.norm, span, own.layout, alignment)
         return subspace.coefficients(metric[:count], metric[count:])
-
-    def _metrics(self, span: Span) -> Iterator[Floats]:
-        """The norms in which `fit_emulator` may have projected, the usual one first."""
-        layout = self.ensemble.layout
-        if self.observations is None:
-            yield unweighted_metric(span, layout)
-        else:
-            alignment = self.observations.experiments()[0][1].align(self.ensemble)
-            geometry = span.measure(alignment)
-            if self.robust:
-                yield blended_metric(span, layout, alignment, geometry)
-            yield geometry.rows
-        yield span.coordinates(np.ones(layout.size))

@@ -10,7 +10,7 @@ import numpy as np
 from bayes_basis._types import Floats
 from bayes_basis.basis import Basis, Span
 from bayes_basis.basis.basis import Metric, check_metric
-from bayes_basis.basis.metric import blended_metric, unweighted_metric
+from bayes_basis.basis.metric import Norm, coordinates
 from bayes_basis.basis.selection import (
     Components,
     Recipe,
@@ -21,9 +21,7 @@ from bayes_basis.basis.selection import (
 )
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
-from bayes_basis.emulator.coefficients import (
-    Trainer,
-)
+from bayes_basis.emulator.coefficients import MAX_AUTOMATIC_VECTORS, Trainer
 from bayes_basis.emulator.emulator import Emulator
 from bayes_basis.emulator.groups import find_groups
 from bayes_basis.emulator.held_out import covering_caution
@@ -73,35 +71,31 @@ def fit_emulator(
     """
     _check_options(ensemble, observations, n_vectors, rotate, method, variance_explained)
     check_metric("projection", projection)
-    robust, n = method == "robust", ensemble.n_runs
+    robust, n, n_parameters = method == "robust", ensemble.n_runs, len(ensemble.space.names)
     trainer = Trainer(ensemble.inputs, find_groups(ensemble.inputs), robust)
     span = Span.of(ensemble.matrix, _patterns(ensemble, basis))
     alignment = observations.experiments()[0][1].align(ensemble) if observations else None
     geometry = span.measure(alignment) if alignment else None
     by_the_paper = rotate is True or variance_floors is not None or not robust
-    if alignment is None or geometry is None:
-        weighted = unweighted_metric(span, ensemble.layout)
-    elif by_the_paper:
-        weighted = geometry.rows
-    else:
-        weighted = blended_metric(span, ensemble.layout, alignment, geometry)
-    if not weighted[:n].any():
+    norms: dict[str, Norm] = {"weighted": "weighted" if by_the_paper else "blended", "l2": "l2"}
+    kind = basis if isinstance(basis, str) else "own"
+    rows = {
+        name: coordinates(norms[name], span, ensemble.layout, alignment)
+        for name in {kind, projection} - {"own"}
+    }
+    recipe = Recipe(rows.get(kind), rows[projection], n)
+    if not (recipe.metric[:n] - recipe.metric[0]).any():
         raise ValueError(
             "Every run gives the same output, so there is nothing to emulate. Check that the "
             "parameters reached the simulator."
         )
-    kind = basis if isinstance(basis, str) else "own"
-    plain = span.coordinates(np.ones(len(span.mean))) if "l2" in (kind, projection) else weighted
-    recipe = Recipe(
-        components={"weighted": weighted, "l2": plain, "own": None}[kind],
-        metric=weighted if projection == "weighted" else plain,
-        n_runs=n,
-    )
 
     share = variance_explained or (None if robust else _PAPER_SHARE)
     q = _requested_vectors(recipe, n_vectors, share)
-    check_size(n, q or 1)
-    processes = [] if q else trainer.worthwhile(recipe, geometry.rows if geometry else weighted)
+    check_size(n, q or MAX_AUTOMATIC_VECTORS)
+    processes = (
+        [] if q else trainer.worthwhile(recipe, geometry.rows if geometry else recipe.metric)
+    )
     subspace = recipe.subspace(np.arange(n), q or len(processes))
 
     if rotate and geometry and kind != "own" and projection == "weighted":
@@ -131,12 +125,11 @@ def fit_emulator(
         kernel=pack(processes),
         skill=np.array([process.skill for process in processes]),
         folds=tuple(folds),
-        caution=covering_caution(folds, recipe.metric, len(ensemble.space.names))
-        if robust
-        else 0.0,
+        caution=covering_caution(folds, recipe.metric, n_parameters) if robust else 0.0,
         mean_variance=np.array([process.error_variances.mean() for process in processes]),
         robust=robust,
         observations=observations,
+        norm=norms[projection],
     )
 
 

@@ -17,7 +17,7 @@ from bayes_basis.emulator.prediction import check_count, check_values
 from bayes_basis.inference.conditioning import KINDS, Conditioner, Kind
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.unknowns import find_unknowns
-from bayes_basis.matching.history import check_wave
+from bayes_basis.matching.nroy import check_wave
 
 _BATCH = 2**22  # numbers drawn at a time
 _MAX_ROWS = 256  # and fields, because they are factorised together with the runs

@@ -24,9 +24,8 @@ from bayes_basis.inference.tables import Box, Table, table_step
 from bayes_basis.inference.tape import REACH, Tape, spline, value_at
 from bayes_basis.inference.unknowns import Chart, Unknown
 from bayes_basis.matching import NROY
-from bayes_basis.matching.history import POPULATION
 from bayes_basis.matching.moves import resample
-from bayes_basis.matching.nroy import prior_population
+from bayes_basis.matching.nroy import POPULATION, prior_population
 from bayes_basis.matching.search import fill_cube, temper
 from bayes_basis.matching.wave import BasisWave
 

@@ -21,8 +21,9 @@ from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.steps import Call, Step, run_in_python
 from bayes_basis.inference.unknowns import Unknown, find_unknowns
 from bayes_basis.matching import NROY
-from bayes_basis.matching.history import check_wave, wave_for_likelihood
+from bayes_basis.matching.history import wave_for_likelihood
 from bayes_basis.matching.match import Match
+from bayes_basis.matching.nroy import check_wave
 
 MAX_JOINT = 2000  # experiments × vectors
 

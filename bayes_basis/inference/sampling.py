@@ -18,7 +18,7 @@ from bayes_basis.inference.parameters import Parameters
 from bayes_basis.inference.results import Recorder
 from bayes_basis.inference.targets import STIFFNESS, Target, target_of
 from bayes_basis.matching import NROY
-from bayes_basis.matching.history import POPULATION, check_wave
+from bayes_basis.matching.nroy import POPULATION, check_wave
 from bayes_basis.matching.search import temper
 
 _MAX_TEMPERED = 30  # dimensions in which a population can be trusted to weigh modes

@@ -1,30 +1,26 @@
 """`history_match`: rule out the parameter values that cannot give the observations."""
 
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
-from bayes_basis.data import Alignment, Observations, Prior
+from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.space import read_columns
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulator import Emulator, FieldEmulator
+from bayes_basis.matching.cells import match_cells
 from bayes_basis.matching.diagnosis import find_cause, find_multipliers
 from bayes_basis.matching.errors import EmptyNROYError, TerminalCaseError
 from bayes_basis.matching.match import Bound, Match, check_bound, overreach
-from bayes_basis.matching.nroy import NROY, prior_population
-from bayes_basis.matching.search import descend
-from bayes_basis.matching.wave import RISK, BasisWave
+from bayes_basis.matching.nroy import NROY, POPULATION, check_wave, nearest_miss, prior_population
+from bayes_basis.matching.wave import RISK, BasisWave, credible_errors
 from bayes_basis.matching.yardstick import Yardstick
-
-POPULATION = 512
-_MAX_SETTINGS = 27
 
 
 def history_match(
-    emulator: Emulator,
+    emulator: FieldEmulator,
     observations: Observations,
     within: NROY | None = None,
     bound: Bound = "calibrated",
@@ -36,6 +32,7 @@ def history_match(
     Parameters
     ----------
     emulator
+        A per-cell emulator has no full-field implausibility, and goes to `match_cells`.
     observations
         If their errors have priors, a point is kept if some credible setting of them keeps it.
     within
@@ -54,8 +51,12 @@ def history_match(
     EmptyNROYError
         If some do, but no parameter values lead to them.
     """
-    check_wave(emulator, Emulator, observations, within)
+    check_wave(emulator, FieldEmulator, observations, within)
     check_bound(bound)
+    if not isinstance(emulator, Emulator):
+        if bound != "calibrated" and isinstance(bound, str):
+            raise ValueError(f'bound={bound!r} needs a basis. Use "calibrated" or a number.')
+        return match_cells(emulator, observations, within, threshold=bound, random_seed=random_seed)
     rng, space = np.random.default_rng(random_seed), emulator.ensemble.space
     experiments = observations.experiments()
     risk = RISK / len(experiments)
@@ -75,11 +76,8 @@ def history_match(
 
     wave = BasisWave(emulator, observations, bound, tuple(matches))
     nroy = NROY((*(within.waves if within else ()), wave), int(rng.integers(2**31)))
-    if nroy.score_unit(np.vstack(found), 1.0).min() > 1:
-        descent = descend(nroy.score_unit, start, rng, moves=1)
-        if not descent.volume:
-            best = descent.unit[[descent.scores.argmin()]]
-            raise _empty(wave, [credible[0] for credible in views], risk, best)
+    if (best := nearest_miss(nroy, np.vstack(found), start, rng)) is not None:
+        raise _empty(wave, [credible[0] for credible in views], risk, best)
     return nroy
 
 
@@ -87,6 +85,7 @@ def wave_for_likelihood(
     emulator: Emulator, observations: Observations, within: NROY | None
 ) -> BasisWave:
     """The wave whose variance factors a likelihood shares, having passed the calibrated checks."""
+    check_wave(emulator, Emulator, observations, within)
     for number, wave in enumerate(within.waves if within else ()):
         if within and wave.emulator is emulator and wave.observations is observations:
             if isinstance(wave, BasisWave) and wave.bound == "calibrated":
@@ -96,22 +95,6 @@ def wave_for_likelihood(
     wave = history_match(emulator, observations, within).waves[-1]
     assert isinstance(wave, BasisWave)
     return wave
-
-
-def check_wave(emulator: object, kind: type, observations: object, within: object) -> None:
-    """Refuse arguments of the wrong type, and waves on different parameter spaces."""
-    expected = [
-        ("emulator", emulator, kind, "fit_emulator"),
-        ("observations", observations, Observations, "Observations"),
-        ("within", within, NROY | None, "history_match"),
-    ]
-    for name, value, wanted, source in expected:
-        if not isinstance(value, wanted):  # type: ignore[arg-type]
-            raise TypeError(
-                f"Expected the result of bb.{source} as `{name}`, but got {type(value).__name__}."
-            )
-    if isinstance(within, NROY):
-        within.space.require_same(emulator.ensemble.space)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,23 +132,6 @@ def _reachable(
         error / min(excesses),
         *find_multipliers(emulator, view.alignment, view.geometry, excess),
     )
-
-
-def credible_errors(observations: Observations) -> list[dict[str, float]]:
-    """Settings that span the central 99% of the priors on the errors.
-
-    A larger sd only keeps more, so each is at its upper end. Length scales lie on a grid.
-    """
-    unknowns = observations.unknowns()
-    n_scales = sum("lengthscale" in name for name in unknowns)
-    count = int(np.clip(_MAX_SETTINGS ** (1 / max(n_scales, 1)) + 1e-9, 2, 7))
-    grid = np.linspace(RISK, 1 - RISK, count)
-    grid = grid[np.argsort(np.abs(grid - 0.5), kind="stable")]
-    axes = [
-        Prior(prior, repr(name)).quantile(grid if "lengthscale" in name else np.array([1 - RISK]))
-        for name, prior in unknowns.items()
-    ]
-    return [dict(zip(unknowns, map(float, point), strict=True)) for point in product(*axes)]
 
 
 def _empty(wave: BasisWave, views: list[_View], risk: float, unit: Floats) -> EmptyNROYError:

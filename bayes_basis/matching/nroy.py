@@ -19,9 +19,10 @@ from bayes_basis.emulator.prediction import check_count
 from bayes_basis.matching.planning import Outlook, choose_runs, outlook
 from bayes_basis.matching.region import Region, Volume
 from bayes_basis.matching.remote import on_workers, without_fields
-from bayes_basis.matching.search import fill_cube
+from bayes_basis.matching.search import descend, fill_cube
 from bayes_basis.matching.wave import BasisWave, Wave
 
+POPULATION = 512  # points in a search for the best fit
 MAX_DESIGN = 1000
 _CANDIDATES = 600
 _CHUNK = 2**14  # points converted at a time
@@ -209,3 +210,29 @@ def prior_population(
         reorder(within.region.sample(n, rng), within.space, space),
         lambda unit: within.score_unit(reorder(unit, space, within.space), 1.0) <= 1,
     )
+
+
+def nearest_miss(
+    nroy: NROY, candidates: Floats, start: Floats, rng: np.random.Generator
+) -> Floats | None:
+    """None if the space holds a point; otherwise the closest that a search from `start` came."""
+    if nroy.score_unit(candidates, 1.0).min() <= 1:
+        return None
+    descent = descend(nroy.score_unit, start, rng, moves=1)
+    return None if descent.volume else descent.unit[[descent.scores.argmin()]]
+
+
+def check_wave(emulator: object, kind: type, observations: object, within: object) -> None:
+    """Refuse arguments of the wrong type, and waves on different parameter spaces."""
+    expected = [
+        ("emulator", emulator, kind, "fit_emulator"),
+        ("observations", observations, Observations, "Observations"),
+        ("within", within, NROY | None, "history_match"),
+    ]
+    for name, value, wanted, source in expected:
+        if not isinstance(value, wanted):  # type: ignore[arg-type]
+            raise TypeError(
+                f"Expected the result of bb.{source} as `{name}`, but got {type(value).__name__}."
+            )
+    if isinstance(within, NROY):
+        within.space.require_same(emulator.ensemble.space)  # type: ignore[attr-defined]

@@ -17,9 +17,8 @@ from bayes_basis.data import Alignment, Ensemble, Observations
 from bayes_basis.emulator import Emulator, fit_emulator
 from bayes_basis.emulator.groups import assign_folds, find_groups
 from bayes_basis.emulator.prediction import check_count
-from bayes_basis.matching.history import POPULATION
 from bayes_basis.matching.match import Bound, Match, check_bound, overreach
-from bayes_basis.matching.nroy import prior_population
+from bayes_basis.matching.nroy import POPULATION, prior_population
 from bayes_basis.matching.search import fill_cube
 from bayes_basis.matching.wave import RISK
 from bayes_basis.matching.yardstick import Yardstick

@@ -3,18 +3,20 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
 from bayes_basis._types import Floats
-from bayes_basis.data import Observations
+from bayes_basis.data import Observations, Prior
 from bayes_basis.emulator import Emulator, FieldEmulator
 from bayes_basis.matching.match import Bound, Match
 from bayes_basis.matching.yardstick import Yardstick
 
 RISK = 0.005  # the nominal chance of ruling out the true parameters in one wave
+_MAX_SETTINGS = 27
 
 
 class Wave(ABC):
@@ -115,3 +117,20 @@ class BasisWave(Wave):
                 limit = float(chi2.isf(RISK, yardstick.rank))
                 matches.append((name, Match(self.emulator, whole.setting, misfit, limit)))
         return matches
+
+
+def credible_errors(observations: Observations) -> list[dict[str, float]]:
+    """Settings that span the central 99% of the priors on the errors.
+
+    A larger sd only keeps more, so each is at its upper end. Length scales lie on a grid.
+    """
+    unknowns = observations.unknowns()
+    n_scales = sum("lengthscale" in name for name in unknowns)
+    count = int(np.clip(_MAX_SETTINGS ** (1 / max(n_scales, 1)) + 1e-9, 2, 7))
+    grid = np.linspace(RISK, 1 - RISK, count)
+    grid = grid[np.argsort(np.abs(grid - 0.5), kind="stable")]
+    axes = [
+        Prior(prior, repr(name)).quantile(grid if "lengthscale" in name else np.array([1 - RISK]))
+        for name, prior in unknowns.items()
+    ]
+    return [dict(zip(unknowns, map(float, point), strict=True)) for point in product(*axes)]

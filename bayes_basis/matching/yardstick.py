@@ -77,14 +77,18 @@ class Yardstick:
         return self.projector.misfit(geometry).reconstruction_error / self.reach
 
     def bound(self, risk: float) -> float:
-        """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q.
+        """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q."""
+        floor = float(self.shrinkage * chi2.isf(risk, self.rank))
+        return max(tail_quantile(self.quadratics, risk), floor)
 
-        A hundred runs cannot show a quantile of 0.5%, so the top tenth gets an exponential tail.
-        """
-        start = np.quantile(self.quadratics, 1 - _TAIL)
-        excess = np.mean(self.quadratics[self.quadratics >= start] - start)
-        floor = self.shrinkage * chi2.isf(risk, self.rank)
-        return float(max(start + excess * np.log(_TAIL / risk), floor))
+
+def tail_quantile(sample: Floats, risk: float) -> float:
+    """What is exceeded with probability `risk`.
+
+    A hundred runs cannot show a quantile of 0.5%, so the top tenth gets an exponential tail.
+    """
+    start = np.quantile(sample, 1 - _TAIL)
+    return float(start + np.mean(sample[sample >= start] - start) * np.log(_TAIL / risk))
 
 
 def _noisy_norm(freedom: int, signal: float) -> float:

@@ -18,7 +18,7 @@ from bayes_basis.emulator.cells import CellEmulator
 from bayes_basis.emulator.coefficients import Fold
 from bayes_basis.emulator.kernel import Kernel
 from bayes_basis.matching import NROY
-from bayes_basis.matching.cells import CellWave
+from bayes_basis.matching.cell_wave import CellWave
 from bayes_basis.matching.match import Match
 from bayes_basis.matching.wave import BasisWave
 
@@ -101,7 +101,7 @@ RECORDS = {
     "Kernel": Record(Kernel, "scale anchors weights triangle variance nugget"),
     "Fold": Record(Fold, "held_out subspace mean variance slope"),
     "Emulator": Record(
-        Emulator, "basis kernel skill folds caution mean_variance robust observations"
+        Emulator, "basis kernel skill folds caution mean_variance robust observations norm"
     ),
     "SharedProcesses": Record(SharedProcesses, "matrix runs inputs settings variance"),
     "SeparateProcesses": Record(SeparateProcesses, "matrix runs inputs settings variance"),

@@ -171,3 +171,14 @@ def test_bad_arguments_are_named(bump):
         bb.history_match(bump.emulator, bump.observations, pd.DataFrame())
     with pytest.raises(ValueError, match="positive whole number"):
         bump.nroy.sample(0)
+
+
+def test_a_per_cell_emulator_is_matched_cell_by_cell_but_not_calibrated(bump):
+    emulator = bb.fit_cell_emulator(bump.ensemble)
+    nroy = bb.history_match(emulator, bump.observations)
+    assert nroy.threshold == bb.match_cells(emulator, bump.observations).threshold
+    assert nroy.contains(bump.truth).all()
+    with pytest.raises(ValueError, match="needs a basis"):
+        bb.history_match(emulator, bump.observations, bound="field")
+    with pytest.raises(TypeError, match="fit_emulator"):
+        bb.calibrate(emulator, bump.observations)
