@@ -108,11 +108,14 @@ def panels(count: int, height: float = 2.0, **options: Any) -> tuple[Figure, lis
 def stack(widths: Sequence[int], heights: Sequence[float]) -> tuple[Figure, list[list[Axes]]]:
     """A figure whose rows each have their own number of axes and their own height."""
     figure = Plot((WIDTH, sum(heights) + 0.4), layout="constrained")
-    columns = int(np.lcm.reduce(widths))
-    cells = figure.add_gridspec(len(widths), columns, height_ratios=heights)
+    if len(set(widths)) == 1:
+        axes = figure.subplots(len(widths), widths[0], squeeze=False, height_ratios=heights)
+        return figure, axes.tolist()
+    # In one grid, a colour bar in one row would squeeze the panels of the others.
+    rows = figure.subfigures(len(widths), squeeze=False, height_ratios=heights)[:, 0]
     return figure, [
-        [figure.add_subplot(cells[row, j : j + step]) for j in range(0, columns, step)]
-        for row, step in enumerate(columns // width for width in widths)
+        list(row.subplots(1, width, squeeze=False)[0])
+        for row, width in zip(rows, widths, strict=True)
     ]
 
 

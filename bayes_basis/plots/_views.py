@@ -72,10 +72,7 @@ class View:
         """Inches for a row of `across` panels."""
         if not self.spatial:
             return 2.5 if self.kind == "points" else 1.9
-        shape = self.columns.shape if self.kind == "map" else (1, 1)
-        return float(
-            np.clip(shape[0] / shape[1], 0.55, 1.5) * (WIDTH - 2.8) / max(across, 2) + 0.55
-        )
+        return self._aspect * (WIDTH - 2.8) / max(across, 2) + 0.55
 
     def read(self, fields: Labelled, leading: int = 0) -> Floats:
         """The values at `cells` of fields labelled like the layout, after `leading` dimensions."""
@@ -142,9 +139,17 @@ class View:
         else:
             ax.scatter(x, y, np.clip(8000 / len(x), 1, 40), filled, linewidths=0, **style)
         ax.set_facecolor(PALE)
-        if not ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+        place: Any = ax.get_subplotspec()
+        if place.is_first_col() and place.is_last_col():  # alone, it would be stretched
+            ax.set_box_aspect(self._aspect)
+        if not place.is_first_col():
             ax.set_ylabel("")
             ax.tick_params(labelleft=False)
+
+    @property
+    def _aspect(self) -> float:
+        rows, columns = self.columns.shape if self.kind == "map" else (1, 1)
+        return float(np.clip(rows / columns, 0.55, 1.5))
 
     def _fill(self, values: Floats) -> Floats:
         filled = np.full(values.shape[:-1] + self.columns.shape, np.nan)

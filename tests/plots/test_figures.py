@@ -182,3 +182,14 @@ def test_summaries_need_no_matplotlib_and_figures_no_pymc():
         "assert 'matplotlib' not in sys.modules; bb.write_report; assert 'pymc' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_maps_and_curves_share_a_figure(toy):
+    flow = toy.ensemble.outputs
+    outputs = xr.Dataset(
+        {"flow": flow, "map": flow.isel(time=3, drop=True) + zeros(y=[0, 1], x=[0, 1])}
+    )
+    ensemble = bb.Ensemble(toy.ensemble.design, outputs, {"a": (0, 1), "b": (0, 1)})
+    figure = render(bb.plots.left_out(bb.fit_emulator(ensemble).validate()))
+    assert sum(ax.bbox.width > figure.bbox.width / 6 for ax in figure.axes) == 5

@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 import bayes_basis as bb
+from bayes_basis import cli
 from bayes_basis.plots import _verdict
 from bayes_basis.plots import report as module
 
@@ -74,7 +75,7 @@ def test_an_emulator_of_noise_is_not_trusted(toy):
 def test_a_per_cell_match_and_foreign_draws_make_a_report(toy, tmp_path):
     nroy = bb.match_cells(bb.fit_cell_emulator(toy.ensemble), toy.observations)
     a, b = np.random.default_rng(0).normal(0.5, 0.02, (2, 2, 200))
-    path = bb.write_report(tmp_path / "cells.html", nroy, chains(a=a, b=b + [[0], [0.2]]))
+    path = bb.write_report(tmp_path / "cells.html", nroy, chains(a=a, b=np.add(b, [[0], [0.2]])))
     assert answers(path)[2:] == ["No", "Unknown"]
     assert "Posterior fields are left out" in path.read_text(encoding="utf-8")
 
@@ -112,7 +113,8 @@ class Browser:
     def until(self, wanted):
         while not (found := [event for event in self.events if wanted(event)]):
             assert select.select([self.process.stdout], [], [], 120)[0], "Chromium is silent"
-            assert (data := self.process.stdout.read(2**20)), "Chromium has stopped"
+            data = self.process.stdout.read(2**20)
+            assert data, "Chromium has stopped"
             *messages, self.buffer = (self.buffer + data).split(b"\0")
             self.events += map(json.loads, messages)
         return found[0]
@@ -166,3 +168,13 @@ def test_the_report_asks_for_nothing_and_logs_nothing(report, browser, tmp_path)
     faulty.write_text('<img src="absent.png">')
     requests, logged, widths = browser.visit(faulty)
     assert len(requests) == 2 and logged and widths == [0]
+
+
+def test_the_demo_writes_a_report(tmp_path, capsys):
+    path = tmp_path / "demo.html"
+    cli.demo(waves=1, report=path)
+    assert str(path) in capsys.readouterr().out
+    assert answers(path)[2] == "Yes"
+    with pytest.raises(SystemExit):
+        cli.main(["demo", "--report", str(tmp_path / "absent" / "demo.html")])
+    assert "no folder" in capsys.readouterr().err
