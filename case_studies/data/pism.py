@@ -40,19 +40,17 @@ def ensemble(
 ) -> bb.Ensemble:
     """Return log10 speed on the observed cells, by default with uniform priors on the design range.
 
-    Runs that have no file, or that reach ``BLOWN_UP_SPEED`` m/yr, are left out.
+    Runs that have no file, or that reach ``BLOWN_UP_SPEED`` m/yr, are set aside with a warning.
     """
-    folder, observed = _file("tests/training_data"), _observed()["velsurf_mag"]
-    fields = {}
-    for run in ids:
-        path = folder / f"velsurf_mag_gris_g9000m_id_{run}_0_50.nc"
-        if path.exists():
-            speed = xr.load_dataset(path, decode_times=False)["velsurf_mag"].squeeze(drop=True)
-            if speed.max() < BLOWN_UP_SPEED:
-                fields[run] = _log_speed(speed, observed)
-    outputs = xr.concat(fields.values(), pd.Index(list(fields), name="run"))
-    table = design()
-    return bb.Ensemble(table.loc[list(fields)], outputs, priors=priors or design_ranges(table))
+    table, observed = design(), _observed()["velsurf_mag"]
+    return bb.open_ensemble(
+        table.loc[list(ids)],
+        _file("tests/training_data") / "velsurf_mag_gris_g9000m_id_{run}_0_50.nc",
+        priors or design_ranges(table),
+        preprocess=lambda run: _log_speed(run["velsurf_mag"].squeeze(drop=True), observed),
+        open_kwargs={"decode_times": False},
+        blow_up=np.log10(BLOWN_UP_SPEED),
+    )
 
 
 def observations(error: bb.cov.Covariance | None = None) -> bb.Observations:
