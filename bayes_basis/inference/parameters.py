@@ -1,19 +1,18 @@
 """`Parameters`: the simulator's parameters as PyMC variables, restricted to an NROY space."""
 
 from collections.abc import Iterator, Mapping
-from types import new_class
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point
 from pytensor.graph import Apply, Op
 
 from bayes_basis._types import Floats
 from bayes_basis.data import Ensemble, ParameterSpace
 from bayes_basis.data._messages import listing
 from bayes_basis.emulator import Emulator
+from bayes_basis.inference.restricted import restricted_variables
 from bayes_basis.inference.steps import Call, Step, coefficient_calls, run_in_python
 from bayes_basis.matching import NROY
 from bayes_basis.matching.wave import BasisWave, Wave
@@ -42,12 +41,12 @@ class Parameters(Mapping[str, Any]):
         self.space = source.space
         self.nroy = source if isinstance(source, NROY) else None
         self._moments: dict[tuple[Emulator, bytes], list[Call]] = {}
-        self._variables = {}
-        start = _central_point(self.nroy) if self.nroy else {}
-        for name, prior in self.space.priors.items():
-            variable = prior.distribution()
-            variable = _starting_at(variable, start[name]) if start else variable
-            self._variables[name] = model.register_rv(variable, name)
+        if self.nroy:
+            self._variables = restricted_variables(self.nroy)
+        else:
+            priors = self.space.priors.items()
+            self._variables = {k: model.register_rv(prior.distribution(), k) for k, prior in priors}
+        for variable in self._variables.values():
             variable.tag.parameters = self
         self.walls: list[Call] = []
         if self.nroy:
@@ -126,34 +125,6 @@ def scalars(theta: Theta, space: ParameterSpace) -> tuple[Any, ...]:
             "For a cohort, make one component for each member."
         )
     return tuple(values)
-
-
-def _central_point(nroy: NROY) -> dict[str, float]:
-    """A point of the space, near the middle of it."""
-    unit = nroy.region.sample(64, np.random.default_rng(nroy.seed))
-    best = unit[[np.sum((unit - np.median(unit, axis=0)) ** 2, axis=1).argmin()]]
-    return dict(zip(nroy.space.names, nroy.space.from_unit(best)[0], strict=True))
-
-
-class _Started(Op):
-    """Marks a distribution whose samplers and optimisers begin at `start`."""
-
-    start: float
-
-
-@_support_point.register(_Started)
-def _start(op: _Started, variable: Any, *inputs: Any) -> Any:
-    return pt.full_like(variable, op.start)
-
-
-def _starting_at(variable: Any, start: float) -> Any:
-    # PyMC's own `initval` would stop `compute_log_likelihood` and every model transformation.
-    original = variable.owner.op
-    kind = new_class(type(original).__name__, (_Started, type(original)))
-    kind.start = start  # type: ignore[attr-defined]
-    op: Any = object.__new__(kind)
-    vars(op).update(vars(original))
-    return op.make_node(*variable.owner.inputs).outputs[variable.index]
 
 
 class _Kept(Op):

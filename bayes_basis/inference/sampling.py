@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp
 
 from bayes_basis._types import Floats, Seed
@@ -174,8 +175,12 @@ def _attempts(
 
 
 def _spread(population: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Points that are far from each other, so that each mode gets a chain."""
+    """Points that are far from each other, so that each mode with mass gets a chain."""
     scaled = population / (population.std(axis=0) + 1e-300)
+    # Strays, and modes too light to matter, are far from their nearest fiftieth of the population.
+    reach = np.quantile(cdist(scaled, scaled), 0.02, axis=1)
+    typical = reach <= np.quantile(reach, 0.9)
+    population, scaled = population[typical], scaled[typical]
     chosen, gaps = [int(rng.integers(len(scaled)))], np.full(len(scaled), np.inf)
     while len(chosen) < count:
         gaps = np.minimum(gaps, np.sum((scaled - scaled[chosen[-1]]) ** 2, axis=1))

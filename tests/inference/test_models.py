@@ -46,7 +46,7 @@ def test_pymcs_other_functions(toy, model, reference):
         terms = pm.compute_log_likelihood(reference, extend_inferencedata=False, progressbar=False)
         some = reference.isel(draw=slice(50))
         replicates = pm.sample_posterior_predictive(some, **QUIET).posterior_predictive["z"]
-        prior = pm.sample_prior_predictive(20, random_seed=0).prior_predictive["z"]
+        before = pm.sample_prior_predictive(300, random_seed=0)
     draws, z = table(reference), toy.z.dropna("x").to_numpy()
     assert abs(best["a"] - draws["a"].mean()) < draws["a"].std()
     np.testing.assert_allclose(terms["z"], reference.log_likelihood["z"], rtol=1e-8)
@@ -55,7 +55,10 @@ def test_pymcs_other_functions(toy, model, reference):
         < np.std((z - replicates.mean(("chain", "draw"))) / replicates.std(("chain", "draw")))
         < 1.3
     )
-    assert prior.std("draw").mean() > 2 * replicates.std("draw").mean()
+    prior = before.prior.to_dataset().to_dataframe()[draws.columns]
+    assert toy.nroy.contains(prior).all()
+    assert ks_2samp(prior, toy.nroy.sample(2000, random_seed=0)).pvalue.min() > 1e-3
+    assert before.prior_predictive["z"].std("draw").mean() > replicates.std("draw").mean()
     assert "a -> z" in pm.model_to_graphviz(model).source
 
 
