@@ -85,7 +85,8 @@ def gradients() -> None:
 def coverage(n_cases: int) -> None:
     size, rng = 120, np.random.default_rng(0)
     ensemble, hidden = make_ensemble(size), np.arange(size) % 20 >= 12
-    emulator = bb.fit_emulator(ensemble)
+    typical = bb.Observations(ensemble.outputs[0], *errors(0.3, 0.1))
+    emulator = bb.fit_emulator(ensemble, typical, rotate=False)
     covered: dict[str, list[float]] = {"Learned": [], "Left out": []}
     for _ in range(n_cases):
         truth = reality(ensemble, rng)
@@ -93,7 +94,7 @@ def coverage(n_cases: int) -> None:
         for name, covariances in zip(covered, (unknown_errors(), errors(0, 1)[:1]), strict=True):
             observations = bb.Observations(z, *covariances)
             try:
-                idata = bb.calibrate(emulator, observations, random_seed=rng)
+                idata = bb.calibrate(emulator, observations, draws=250, random_seed=rng)
             except (bb.TerminalCaseError, bb.EmptyNROYError, bb.SamplingError):
                 continue
             draws = bb.PosteriorFields(idata, emulator, observations).sample(random_seed=rng)
@@ -108,7 +109,7 @@ def coverage(n_cases: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", choices=["gradients", "coverage"])
-    parser.add_argument("--cases", type=int, default=20)
+    parser.add_argument("--cases", type=int, default=40)
     options = parser.parse_args()
     studies = {"gradients": gradients, "coverage": lambda: coverage(options.cases)}
     for study in options.studies or studies:

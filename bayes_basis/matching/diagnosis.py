@@ -7,12 +7,14 @@ import numpy as np
 from scipy.stats import chi2
 
 from bayes_basis.basis import Geometry
+from bayes_basis.basis.selection import Components
 from bayes_basis.cov import Scaled
 from bayes_basis.data import Alignment
 from bayes_basis.emulator import Emulator
 from bayes_basis.matching.errors import Cause
 
 _LARGEST = 1e20
+_STRETCH = 10.0  # ensemble sds along a pattern that a larger basis could still follow
 _PRECISION = 1.03
 
 
@@ -20,15 +22,20 @@ def find_cause(
     emulator: Emulator, alignment: Alignment, geometry: Geometry, allowed: float
 ) -> Cause:
     """The cause of a terminal case, where a reconstruction error of `allowed` would pass."""
-    if geometry.outside < allowed * geometry.spare / geometry.size or geometry.spare == 0:
+    # The ensemble has a pattern only if some runs vary along it, not just because it spans it.
+    pca = Components.of(geometry.rows)
+    gain = _STRETCH**2 * pca.variances / (1 + _STRETCH**2 * pca.variances)
+    reached = gain * (pca.axes @ geometry.observed)
+    missed = geometry.outside + np.sum((geometry.observed - reached @ pca.axes) ** 2)
+    freedom = geometry.size - np.sum(gain * (2 - gain))
+    if missed < allowed * freedom / geometry.size or freedom < 1:
         return "truncated basis"
-    span = emulator.basis.span
-    weights = np.linalg.lstsq(geometry.rows.T, geometry.observed)[0]
+    span, weights = emulator.basis.span, pca.left @ (reached / pca.spread)
     left_over = alignment.values - alignment.observe(span.mean + span.combine(weights[None])[0])
     # Noise is rough everywhere once whitened. A pattern is smooth, or confined to a few cells.
     steps = np.diff(alignment.factor().whiten(left_over[None])[0])
     noise = np.median(steps**2) / (2 * chi2.median(1)) * len(steps)
-    rough = noise - geometry.spare > 0.5 * (geometry.outside - geometry.spare)
+    rough = noise - freedom > 0.5 * (missed - freedom)
     return "errors too small" if rough else "ensemble cannot reach"
 
 

@@ -45,6 +45,11 @@ class Region:
     def volume(self) -> Volume:
         return self._survey[0]
 
+    @property
+    def found(self) -> Floats:
+        """The uniform points that measuring the volume turned up."""
+        return self._survey[1]
+
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         """Uniform points: exact by rejection where that is affordable, else by Markov moves."""
         volume, known = self._survey
@@ -69,7 +74,6 @@ class Region:
 
     @cached_property
     def _survey(self) -> tuple[Volume, Floats]:
-        """The volume, and the uniform points that measuring it turned up."""
         rng, d = np.random.default_rng(self.seed), self.n_dimensions
         hits, tried, size = np.empty((0, d)), 0, _FIRST_BATCH
         while len(hits) < _ENOUGH_HITS and size <= _LAST_BATCH:

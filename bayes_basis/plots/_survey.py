@@ -39,7 +39,7 @@ def survey(nroy: NROY) -> Survey:
     if nroy not in _surveys:
         rng = np.random.default_rng(nroy.seed)
         # Where rejection is dear, start from the points that measuring the volume turned up.
-        unit, size = nroy.region._survey[1], int(min(_TRIALS * nroy.fraction, _POINTS))
+        unit, size = nroy.region.found, int(min(_TRIALS * nroy.fraction, _POINTS))
         if size >= _POPULATION or not len(unit):
             unit = nroy.region.sample(max(size, _POPULATION), rng)
         else:
