@@ -29,3 +29,4 @@ from .inference import calibrate as calibrate
 from .inference import sample as sample
 from .inference import PosteriorFields as PosteriorFields
 from .plots.report import write_report as write_report
+from .inference.comparison import compare_methods as compare_methods
