@@ -5,7 +5,7 @@ READY := .venv/.installed
 LOCAL_UV := .uv/bin/uv
 UV := $(if $(shell command -v uv),uv,$(LOCAL_UV))
 
-.PHONY: demo test lint install
+.PHONY: demo case-studies test lint install
 
 demo: $(READY)
 	$(BIN)/bayes-basis demo
@@ -18,6 +18,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Executed copies, with their figures, go to case_studies/output.
+case-studies: $(READY)
+	mkdir -p case_studies/output
+	$(BIN)/jupyter-execute --output='output/{notebook_name}' case_studies/*.ipynb
 
 install: $(READY)
 
