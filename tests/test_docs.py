@@ -9,6 +9,8 @@ from types import ModuleType
 import matplotlib.pyplot as plt
 import pytest
 
+from docs import make_api
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^ *```python[ \t]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
@@ -58,3 +60,13 @@ def test_blocks_share_a_namespace_and_failures_give_their_line(tmp_path, run_pag
     with pytest.raises(ZeroDivisionError) as caught:
         run_page(page)
     assert caught.traceback[-1].lineno + 1 == 12
+
+
+def test_the_api_reference_is_current():
+    assert make_api.PAGE.read_text("utf-8") == make_api.render(), "run python -m docs.make_api"
+
+
+def test_links_lead_to_files():
+    for page in [ROOT / "README.md", *ROOT.glob("[cdm]*/*.md")]:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
