@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import orth
 
 from bayes_basis._display import basis_summary, representations
 from bayes_basis._types import Floats, Ints
@@ -94,20 +95,23 @@ class Basis:
 
     def reconstruction_error(self, observations: Observations) -> float:
         """R_W(Γ, z) of equation (7): the squared W norm of what `project` misses."""
-        return float(self.truncation(observations)["reconstruction_error"].loc[self.n_vectors])
+        geometry = self.span.measure(observations.align(self.ensemble))
+        coefficients = self.subspace.coefficients(geometry.rows, geometry.observed)
+        missed = geometry.observed - self.subspace.reconstruct(geometry.rows, coefficients)
+        return float(geometry.outside + missed @ missed)
 
     def truncation(self, observations: Observations) -> pd.DataFrame:
         """Reconstruction error and share of variance explained, both in the W norm, against q.
 
-        The vectors of this basis come first, in order of variance, then the principal components
-        of what they leave.
+        The principal components within this basis come first, then those of what it leaves.
         """
         alignment = observations.align(self.ensemble)
         geometry = self.span.measure(alignment)
         runs, vectors = geometry.rows[self.subspace.runs], self.subspace.weights @ geometry.rows
-        order = np.argsort(-self.subspace.scores.var(axis=0) * np.sum(vectors**2, axis=1))
-        rest = Components.of(runs - runs @ np.linalg.pinv(vectors) @ vectors).axes
-        frame = np.linalg.qr(np.vstack([vectors[order], rest]).T).Q
+        own = orth(vectors.T / np.linalg.norm(vectors, axis=1).clip(1e-300))
+        own = np.linalg.svd(runs @ own, full_matrices=len(runs) < own.shape[1]).Vh @ own.T
+        rest = Components.of(runs - runs @ own.T @ own).axes
+        frame = np.linalg.qr(np.vstack([own, rest]).T).Q
         target = geometry.observed @ frame
         floor = geometry.outside + np.sum((geometry.observed - frame @ target) ** 2)
         table = pd.DataFrame(
