@@ -24,7 +24,7 @@ from bayes_basis.inference.tables import Box, Table, table_step
 from bayes_basis.inference.tape import REACH, Tape, spline, value_at
 from bayes_basis.inference.unknowns import Chart, Unknown
 from bayes_basis.matching import NROY
-from bayes_basis.matching.moves import resample
+from bayes_basis.matching.moves import move, resample
 from bayes_basis.matching.nroy import POPULATION, prior_population
 from bayes_basis.matching.search import fill_cube, temper
 from bayes_basis.matching.wave import BasisWave
@@ -33,7 +33,7 @@ TOLERANCE = 1e-3  # in log density, at each fresh node
 _FAR = 1e5  # this far below the best log density, the tolerance becomes relative
 _NEAR, _ROUGH = 10.0, 0.3  # the same for tables of the posterior, and their first tolerance
 _MARGIN = 0.35  # of the posterior sample's range, which is about six sds
-_MAX_ROUNDS = 6
+_MAX_ROUNDS, _TAIL_MOVES = 6, 6
 _STEP = 0.003  # in normal scores, for finite differences
 _CELL_BUDGET = 1.5e5  # factorisations × cells to spend on covering the whole prior
 
@@ -141,7 +141,10 @@ class _Learner:
             return np.where(allowed(unit[:, :d]) & np.isfinite(values), values, -1e100)
 
         start = np.hstack([start, fill_cube(POPULATION, len(unknowns), self.rng)])
-        unit = temper(log_likelihood, start, self.rng, moves=1).unit[-1]
+        search = temper(log_likelihood, start, self.rng, moves=1)
+        # Quick tempering lags in the tails, such as the long one of an sd that may well be zero.
+        unit, values = search.unit[-1], search.log_likelihood[-1]
+        unit, _ = move(unit, values, log_likelihood, np.asarray, self.rng, _TAIL_MOVES)
         self.probes = space.from_unit(unit[:: POPULATION // 2, :d])
         return self.values(ndtri(unit[:, d:]))
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
@@ -114,6 +115,23 @@ def test_a_narrow_posterior_in_a_wide_prior_gets_its_own_table(toy, monkeypatch)
         [np.full((5, 2), [0.25, -0.25]), np.log(np.linspace(0.06, 0.12, 5)) / 3]
     )
     assert gaps_from_dense(toy, target, scores)[0].max() < 0.01
+
+
+def test_the_table_holds_the_long_tail_of_a_discrepancy_that_is_absent():
+    time, priors = np.linspace(0, 10, 80), {"a": (0.5, 2.0), "b": (0.05, 0.5), "c": (1.0, 2.0)}
+
+    def simulate(a, b, c):
+        return a * np.exp(-b * time) * np.cos(c * time)
+
+    design = bb.design(priors, 80, random_seed=0)
+    runs = xr.DataArray(simulate(*design.to_numpy().T[..., None]), {"t": time}, ("run", "t"))
+    z = simulate(1.2, 0.2, 1.5) + np.random.default_rng(0).normal(0, 0.05, len(time))
+    sd, length = pm.LogNormal.dist(np.log(0.08), 1.2), pm.LogNormal.dist(np.log(2), 0.7)
+    discrepancy = bb.cov.Matern32(sd=sd, lengthscale={"t": length})
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.05), discrepancy)
+    target = build(bb.fit_emulator(bb.Ensemble(design, runs, priors=priors)), observations)
+    # The data cannot tell small sds apart, so 1% of the posterior lies below exp(−6.3).
+    assert target.evidence["z"].learned.box.lower[0] < -6.5
 
 
 def test_errors_that_may_be_negative_are_refused(toy):
