@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import svd
 
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Geometry
@@ -84,7 +85,11 @@ class Subspace:
 
     def projector(self, rows: Floats) -> Projector:
         """Factorise W + Var[ε] and the basis, given whitened `rows`."""
-        _, spread, axes = np.linalg.svd(self.residual_root(rows), full_matrices=True)
+        root = self.residual_root(rows)
+        try:
+            _, spread, axes = np.linalg.svd(root)
+        except np.linalg.LinAlgError:  # LAPACK's fast driver fails on a rare singular matrix
+            _, spread, axes = svd(root, lapack_driver="gesvd")
         variances = np.pad(spread**2, (0, len(axes) - len(spread)))
         whitening = axes.T / np.sqrt(1 + variances)
         frame, loadings = triangularise(self.weights @ rows @ whitening)
