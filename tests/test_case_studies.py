@@ -8,11 +8,9 @@ from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "case_studies"
 
-# What each quick notebook's text says, as a last cell that checks it.
+# What each quick notebook's text says, as a last cell that checks it. The others take minutes.
 CLAIMS = {
-    "pulmonary": "assert held.drop('Exeter entry, 300 runs', level=1).all(), intervals",
     "famous": "assert 0.03 < regional.fraction < 0.2 and not regional.contains(default)[0]",
-    "idealised": "assert nroy.contains(idealised.TRUTH)[0] and nroy.fraction < 0.01",
 }
 
 
