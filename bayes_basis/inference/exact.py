@@ -1,11 +1,9 @@
 """The misfits at any setting of the errors, worked out in full."""
 
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayes_basis._progress import progress
 from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.subspace import Subspace
@@ -24,13 +22,17 @@ class Exact:
     """
 
     def __init__(
-        self, emulator: Emulator, alignments: Sequence[Alignment], unknowns: Sequence[Unknown]
+        self,
+        emulator: Emulator,
+        alignments: Sequence[Alignment],
+        unknowns: Sequence[Unknown],
+        tick: Callable[[], object],
     ) -> None:
         self.emulator, self.alignments, self.unknowns = emulator, alignments, unknowns
         self.chart = Chart.of(unknowns, alignments)
         self.outside = np.zeros(len(alignments))
         self.factorised: dict[bytes, list[Geometry]] = {}
-        self._ticks = iter(progress(count(), "Tabulating the errors"))
+        self._tick = tick
         self._anchor = self.chart.coordinates(np.array([u.prior.quantile(0.5) for u in unknowns]))
 
     def geometries(self, point: Floats) -> list[Geometry]:
@@ -38,7 +40,7 @@ class Exact:
         if (scale := self.chart.scale) is not None:
             base[scale], multiplier = self._anchor[scale], np.exp(point - self._anchor)[scale]
         if (key := base.tobytes()) not in self.factorised:
-            next(self._ticks)
+            self._tick()
             values, span = setting(self.unknowns, self.chart.values(base)), self.emulator.basis.span
             self.factorised[key] = [span.measure(a, a.factor(values)) for a in self.alignments]
         return [geometry.scaled(multiplier) for geometry in self.factorised[key]]

@@ -4,15 +4,17 @@ One table covers the whole prior if that is affordable. Otherwise it covers a La
 to the posterior, and is moved until it holds the posterior that it gives, with a margin.
 """
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, ndtri, softmax
 
+from bayes_basis._progress import progress
 from bayes_basis._types import Floats
 from bayes_basis.cov.factors.base import SingularError
 from bayes_basis.data import Alignment
@@ -166,8 +168,14 @@ def learn(
     unknowns: Sequence[Unknown],
 ) -> Learned:
     """Tabulate the misfits of `wave`'s experiments over the unknown error terms."""
+    bar: Any = progress(itertools.count(), "Tabulating the errors")
+    with bar:  # left to the garbage collector, it would raise in a later cell of a notebook
+        return _learn(wave, within, Exact(wave.emulator, alignments, unknowns, bar.update))
+
+
+def _learn(wave: BasisWave, within: NROY | None, exact: Exact) -> Learned:
+    alignments, unknowns, space = exact.alignments, exact.unknowns, wave.emulator.ensemble.space
     rng, k = np.random.default_rng(0), len(unknowns)  # fixed, as the likelihood must not be random
-    exact, space = Exact(wave.emulator, alignments, unknowns), wave.emulator.ensemble.space
     anywhere = space.from_unit(prior_population(space, within, 4, rng)[0])
     learner = _Learner(wave, within, exact, wave.variance_factors, rng, anywhere)
     sample = learner.approximate()

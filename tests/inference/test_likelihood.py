@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
+from tqdm import tqdm
 
 import bayes_basis as bb
 from bayes_basis.inference.tape import log_density
@@ -132,6 +135,13 @@ def test_the_table_holds_the_long_tail_of_a_discrepancy_that_is_absent():
     target = build(bb.fit_emulator(bb.Ensemble(design, runs, priors=priors)), observations)
     # The data cannot tell small sds apart, so 1% of the posterior lies below exp(−6.3).
     assert target.evidence["z"].learned.box.lower[0] < -6.5
+
+
+def test_the_tables_progress_bar_is_closed(toy, monkeypatch):
+    bar = tqdm(file=io.StringIO())
+    monkeypatch.setattr("bayes_basis.inference.learning.progress", lambda *args: bar)
+    build(toy.emulator, bb.Observations(toy.z, bb.cov.WhiteNoise(sd=pm.Uniform.dist(0.05, 0.2))))
+    assert bar.n > 0 and bar.disable
 
 
 def test_errors_that_may_be_negative_are_refused(toy):
