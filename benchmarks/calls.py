@@ -97,8 +97,11 @@ def calls(size: Size, folder: Path, made: dict[str, Any]) -> Iterator[tuple[str,
     yield "save", lambda: bb.save(nroy, folder / "nroy.nc")
     yield "load", lambda: bb.load(folder / "nroy.nc").threshold
     yield "plots.lattice", lambda: bb.plots.lattice(nroy).savefig(folder / "lattice.png")
-    yield "calibrate", lambda: bb.calibrate(emulator, observations, nroy, random_seed=0)
-    fields = bb.PosteriorFields(made["calibrate"], emulator, observations)
+    yield (
+        "calibrate, 4 × 250 draws",
+        lambda: bb.calibrate(emulator, observations, nroy, draws=250, random_seed=0),
+    )
+    fields = bb.PosteriorFields(made["calibrate, 4 × 250 draws"], emulator, observations)
     yield "posterior fields, 20", lambda: fields.sample("reality", n_draws=20, random_seed=0)
 
 

@@ -13,23 +13,21 @@ from case_studies.data import pulmonary
 from case_studies.data.idealised import patterns
 
 
-def waves(seed: int, count: int) -> list[tuple[bool, float]]:
-    """Whether each wave kept the truth, and the share it left. Each pools the runs before it."""
+def waves(seed: int, count: int) -> tuple[bool, float]:
+    """Whether `count` waves keep the truth, and the share left. Each pools the runs before it."""
     rng, published = np.random.default_rng(seed), patterns()
     observations = idealised.observations(patterns=published, random_seed=rng)
-    ensemble, nroy, results = idealised.ensemble(patterns=published, random_seed=rng), None, []
+    ensemble, nroy = idealised.ensemble(patterns=published, random_seed=rng), None
     for _ in range(count):
         if nroy:
             design = nroy.design(60, random_seed=rng)
-            ensemble = ensemble.pool(
-                idealised.ensemble(design=design, patterns=published, random_seed=rng)
-            )
+            runs = idealised.ensemble(design=design, patterns=published, random_seed=rng)
+            ensemble = ensemble.pool(runs)
         try:
             nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations, nroy)
         except (bb.TerminalCaseError, bb.EmptyNROYError):
-            return results + [(False, 0.0)] * (count - len(results))
-        results.append((bool(nroy.contains(idealised.TRUTH)[0]), nroy.fraction))
-    return results
+            return False, 0.0
+    return bool(nroy.contains(idealised.TRUTH)[0]), nroy.fraction
 
 
 def control(seed: int, study: str, fault: str) -> str:
@@ -61,11 +59,10 @@ def control(seed: int, study: str, fault: str) -> str:
 
 def main() -> None:
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-        runs = list(pool.map(waves, range(40), [3] * 20 + [1] * 20))
-        print("| Wave | Seeds | Truth kept | Median NROY share |\n|---|---|---|---|")
-        for wave in range(3):
-            kept, share = np.transpose([run[wave] for run in runs if len(run) > wave])
-            print(f"| {wave + 1} | {len(kept)} | {kept.sum():.0f} | {np.median(share):.3%} |")
+        print("| Waves | Seeds | Truth kept | Median NROY share |\n|---|---|---|---|")
+        for count, seeds in ((1, 40), (3, 20)):
+            kept, share = np.transpose([*pool.map(partial(waves, count=count), range(seeds))])
+            print(f"| {count} | {seeds} | {kept.sum():.0f} | {np.median(share):.3%} |", flush=True)
 
         print("\n| Ensemble | Fault | Outcomes of 20 seeds |\n|---|---|---|")
         for study in ("pulmonary", "idealised"):

@@ -58,7 +58,9 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for name, (volume, pieces) in cases.items():
         start = time.perf_counter()
-        region = Region(lambda u, _, p=pieces: np.min([e.score(u) for e in p], axis=0), 8, seed=0)
+        region = Region(
+            lambda u, limit, p=pieces: np.min([e.score(u) for e in p], axis=0), 8, seed=0
+        )
         unit = region.sample(5000, np.random.default_rng(0))
         seconds, first = time.perf_counter() - start, pieces[0].score(unit) <= 1
         ratio, error = np.divide(region.volume, volume)

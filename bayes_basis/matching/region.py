@@ -1,6 +1,5 @@
 """A part of the prior's unit cube: its volume, and uniform points inside it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,11 +9,11 @@ import numpy as np
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats
 from bayes_basis.matching.moves import EDGE, move, resample
-from bayes_basis.matching.search import descend, fill_cube, inside
+from bayes_basis.matching.search import Score, descend, fill_cube, inside
 
-_FIRST_BATCH, _LAST_BATCH = 2**13, 2**17
+_FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
-_POPULATIONS, _POPULATION = 4, 2000
+_POPULATIONS, _POPULATION = 4, 1500
 _REJECTION_BUDGET = 2e6  # evaluations, or 200 for each point wanted
 
 
@@ -31,13 +30,11 @@ class Region:
 
     Attributes
     ----------
-    score
-        Maps (points, limit) to scores. Above `limit` a lower bound will do.
     seed
         Fixes the volume estimate.
     """
 
-    score: Callable[[Floats, float], Floats]
+    score: Score
     n_dimensions: int
     seed: int
 
@@ -80,12 +77,14 @@ class Region:
             unit = fill_cube(size, d, rng)
             hits = np.vstack([hits, unit[self.score(unit, 1.0) <= 1]])
             tried, size = tried + size, 2 * size
+            if (len(hits) + 3) / tried * 2 * _LAST_BATCH < _FEWEST_HITS:
+                break  # counting will not get there
         if len(hits) >= _FEWEST_HITS:
             share = len(hits) / tried
             return Volume(share, float(np.sqrt(share * (1 - share) / tried))), hits
 
         runs = [
-            descend(lambda u: self.score(u, np.inf), fill_cube(_POPULATION, d, rng), rng)
+            descend(self.score, fill_cube(_POPULATION, d, rng), rng)
             for _ in progress(range(_POPULATIONS), "Searching NROY space")
         ]
         volumes = np.array([run.volume for run in runs])

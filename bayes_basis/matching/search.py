@@ -3,7 +3,8 @@
 Points live in the prior's unit cube, where the prior is uniform.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,6 +18,12 @@ SMALLEST_VOLUME = 1e-30
 _SURVIVORS = 0.3  # share kept at each level
 _EFFECTIVE = 0.4  # share of effective points kept at each temperature
 _MAX_STAGES = 300
+
+
+class Score(Protocol):
+    """Maps points to scores, which are at most 1 inside. Above `limit` a lower bound will do."""
+
+    def __call__(self, unit: Floats, /, limit: float) -> Floats: ...
 
 
 def fill_cube(n: int, d: int, rng: np.random.Generator) -> Floats:
@@ -39,9 +46,9 @@ def inside(scores: Floats, level: float = 1.0) -> Floats:
     return np.where(scores <= level, 0.0, -np.inf)
 
 
-def descend(score: Evaluate, unit: Floats, rng: np.random.Generator, moves: float = 3) -> Descent:
+def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float = 2) -> Descent:
     """Uniform points in {score ≤ 1} and its volume, by subset simulation (Au and Beck 2001)."""
-    n, scores = len(unit), score(unit)
+    n, scores = len(unit), score(unit, np.inf)
     volume, variance = 1.0, 0.0
     while volume > SMALLEST_VOLUME:
         level = max(float(np.quantile(scores, _SURVIVORS, method="lower")), 1.0)
@@ -51,8 +58,8 @@ def descend(score: Evaluate, unit: Floats, rng: np.random.Generator, moves: floa
         volume *= kept.mean()
         variance += (1 - kept.mean()) / kept.sum()
         chosen = resample(kept, n, rng)
-        target = lambda scores, level=level: inside(scores, level)  # noqa: E731
-        unit, scores = move(unit[chosen], scores[chosen], score, target, rng, moves)
+        evaluate, target = partial(score, limit=level), partial(inside, level=level)
+        unit, scores = move(unit[chosen], scores[chosen], evaluate, target, rng, moves)
         if level == 1:
             return Descent(unit, scores, volume, variance)
     return Descent(unit, scores, 0.0, 0.0)
@@ -95,7 +102,7 @@ def temper(
         log_evidence += step * values.max() + np.log(weights.mean())
         power = 1.0 if step == 1 - power else power + step
         chosen = resample(weights, len(unit), rng)
-        target = lambda values, power=power: power * values  # noqa: E731
+        target = partial(np.multiply, power)
         moved = move(unit[chosen], values[chosen], log_likelihood, target, rng, moves)
         stages.append((*moved, power, log_evidence))
     return Tempered(*(np.array(part) for part in zip(*stages, strict=True)))

@@ -155,6 +155,10 @@ def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
         if (hits := np.count_nonzero(scores <= multiple)) >= _FEWEST_HITS:
             kept.append(hits / len(scores))
         else:
-            score = lambda unit, multiple=multiple: nroy.score_unit(unit) / multiple  # noqa: E731
+            score = partial(_loosened, nroy, multiple)
             kept.append(descend(score, fill_cube(300, d, rng), rng, moves=1).volume)
     return np.append(tighter, looser), np.maximum.accumulate(kept)
+
+
+def _loosened(nroy: NROY, multiple: float, unit: Floats, limit: float) -> Floats:
+    return nroy.score_unit(unit, limit * multiple) / multiple

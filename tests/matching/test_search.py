@@ -12,7 +12,7 @@ from benchmarks.regions import Ellipsoid, two_pieces, uniformity
 
 def test_a_tiny_ellipsoid_has_its_volume_and_is_sampled_uniformly():
     ellipsoid = Ellipsoid.with_volume(1e-9, 8, random_seed=0)
-    region = Region(lambda unit, _: ellipsoid.score(unit), 8, seed=1)
+    region = Region(lambda unit, limit: ellipsoid.score(unit), 8, seed=1)
     assert 1 / 1.5 < region.volume.fraction / 1e-9 < 1.5
     assert abs(region.volume.fraction - 1e-9) < 4 * region.volume.standard_error
     unit = region.sample(3000, np.random.default_rng(2))
@@ -23,7 +23,7 @@ def test_a_tiny_ellipsoid_has_its_volume_and_is_sampled_uniformly():
 
 def test_separate_pieces_get_their_shares():
     large, small = two_pieces(1e-7, 5)
-    region = Region(lambda u, _: np.minimum(large.score(u), small.score(u)), 5, seed=0)
+    region = Region(lambda u, limit: np.minimum(large.score(u), small.score(u)), 5, seed=0)
     assert 1 / 1.5 < region.volume.fraction / 1e-7 < 1.5
     unit = region.sample(4000, np.random.default_rng(0))
     assert np.mean(small.score(unit) <= 1) == pytest.approx(0.25, abs=0.04)
@@ -31,7 +31,7 @@ def test_separate_pieces_get_their_shares():
 
 
 def test_a_thin_ring_is_filled_evenly():
-    def score(unit, _):
+    def score(unit, limit):
         return np.abs(np.hypot(*(unit - 0.5).T) - 0.3) / 1e-5
 
     region = Region(score, 2, seed=0)
@@ -41,7 +41,7 @@ def test_a_thin_ring_is_filled_evenly():
 
 
 def test_an_empty_region_has_no_points_to_give():
-    region = Region(lambda unit, _: 2 + np.sum(unit**2, axis=1), 3, seed=0)
+    region = Region(lambda unit, limit: 2 + np.sum(unit**2, axis=1), 3, seed=0)
     assert region.volume.fraction == 0
     with pytest.raises(ValueError, match="empty"):
         region.sample(5, np.random.default_rng(0))
