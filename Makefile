@@ -5,7 +5,7 @@ READY := .venv/.installed
 LOCAL_UV := .uv/bin/uv
 UV := $(if $(shell command -v uv),uv,$(LOCAL_UV))
 
-.PHONY: demo case-studies test lint install
+.PHONY: benchmarks demo case-studies test lint install
 
 demo: $(READY)
 	$(BIN)/bayes-basis demo
@@ -23,6 +23,11 @@ lint: $(READY)
 case-studies: $(READY)
 	mkdir -p case_studies/output
 	$(BIN)/jupyter-execute --output='output/{notebook_name}' case_studies/*.ipynb
+
+benchmarks: $(READY)
+	$(BIN)/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.sampling speed process
 
 install: $(READY)
 

@@ -15,9 +15,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from . import cov, data
-from ._types import Floats, Seed
-from .data import Ensemble, Observations
+from bayes_basis import cov, data
+from bayes_basis._types import Floats, Seed
+from bayes_basis.data import Ensemble, Observations
 
 __all__ = ["PRIORS", "TRUTH", "default_patterns", "ensemble", "observations", "simulate"]
 

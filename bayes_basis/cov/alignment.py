@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from .._types import Floats, Ints
+from bayes_basis._types import Floats, Ints
 
 # Numbers match if they differ by float32 rounding, and by much less than the grid's spacing.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)

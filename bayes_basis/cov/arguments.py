@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._types import Floats
-from .alignment import align_to
-from .cells import Cells
-from .coordinates import DURATIONS, GREAT_CIRCLE, in_days
+from bayes_basis._types import Floats
+from bayes_basis.cov.alignment import align_to
+from bayes_basis.cov.cells import Cells
+from bayes_basis.cov.coordinates import DURATIONS, GREAT_CIRCLE, in_days
 
 
 def is_unknown(value: Any) -> bool:

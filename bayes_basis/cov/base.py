@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._types import Floats, Ints
-from .arguments import checked_lengthscale, checked_sd, is_unknown, sd_at
-from .cells import Cells
-from .factors import Factor, factorise
-from .limits import check_dense_size
-from .operations import draw, multiply
-from .terms import Term, total_block, total_variance
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.arguments import checked_lengthscale, checked_sd, is_unknown, sd_at
+from bayes_basis.cov.cells import Cells
+from bayes_basis.cov.factors import Factor, factorise
+from bayes_basis.cov.limits import check_dense_size
+from bayes_basis.cov.operations import draw, multiply
+from bayes_basis.cov.terms import Term, total_block, total_variance
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from .._types import Floats, Ints
+from bayes_basis._types import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._types import Floats
-from .cells import Cells
+from bayes_basis._types import Floats
+from bayes_basis.cov.cells import Cells
 
 GREAT_CIRCLE = "great_circle_km"
 EARTH_RADIUS_KM = 6371.0

@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import LinAlgError, cholesky
 
-from .._types import Floats, Ints
-from .alignment import align_to
-from .arguments import as_floats, sd_at
-from .base import Covariance
-from .cells import Cells
-from .limits import check_dense_size
-from .terms import Patterns, Table, Term
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.alignment import align_to
+from bayes_basis.cov.arguments import as_floats, sd_at
+from bayes_basis.cov.base import Covariance
+from bayes_basis.cov.cells import Cells
+from bayes_basis.cov.limits import check_dense_size
+from bayes_basis.cov.terms import Patterns, Table, Term
 
 # Correlations may be off by this much, as those of a matrix stored in float32 are.
 _ROUNDING = 1e-6

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from .._types import Floats, Ints
-from .terms import Part, Stationary, Term
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.terms import Part, Stationary, Term
 
 
 @dataclass(frozen=True, eq=False)

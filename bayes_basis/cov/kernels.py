@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from .._types import Floats
-from .arguments import sd_at
-from .base import Covariance
-from .cells import Cells
-from .coordinates import positions_of, scaled_coordinates
-from .limits import check_dense_size
-from .terms import Patterns, Stationary, Term
+from bayes_basis._types import Floats
+from bayes_basis.cov.arguments import sd_at
+from bayes_basis.cov.base import Covariance
+from bayes_basis.cov.cells import Cells
+from bayes_basis.cov.coordinates import positions_of, scaled_coordinates
+from bayes_basis.cov.limits import check_dense_size
+from bayes_basis.cov.terms import Patterns, Stationary, Term
 
 # In kernel widths: knots further than this from every cell add under 1e-7 of the variance.
 _KNOT_MARGIN = 4

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import fft
 
-from .._types import Floats, Ints
-from .terms import REACH, Stationary, Term
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.terms import REACH, Stationary, Term
 
 
 @dataclass(frozen=True, eq=False)

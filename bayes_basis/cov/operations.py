@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from .._types import Floats, Ints
-from .factors.low_rank import patterns_of
-from .factors.state_space import StateSpace, markov_order
-from .grid import Grid, contract
-from .lattice import Lattice
-from .limits import check_dense_size
-from .terms import Patterns, Stationary, Term
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.factors.low_rank import patterns_of
+from bayes_basis.cov.factors.state_space import StateSpace, markov_order
+from bayes_basis.cov.grid import Grid, contract
+from bayes_basis.cov.lattice import Lattice
+from bayes_basis.cov.limits import check_dense_size
+from bayes_basis.cov.terms import Patterns, Stationary, Term
 
 # Sides of up to this many cells are handled as matrices.
 _DENSE_SIDE = 3000

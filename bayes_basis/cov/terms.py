@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from .._types import Floats, Ints
-from .cells import Cells
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.cells import Cells
 
 type Selection = Ints | slice
 

@@ -10,13 +10,20 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from .._types import Bools, Floats, Ints
-from ..cov import Cells, Covariance, Factor, align_to, block_diagonal
-from ._messages import listing, suggestion, warn
-from .errors import Errors, by_field, fix_errors, has_unlabelled_array, median_of, unknowns_of
-from .layout import UNNAMED, Labelled, Layout, positions_in
-from .operators import Operator
-from .transforms import to_emulated
+from bayes_basis._types import Bools, Floats, Ints
+from bayes_basis.cov import Cells, Covariance, Factor, align_to, block_diagonal
+from bayes_basis.data._messages import listing, suggestion, warn
+from bayes_basis.data.errors import (
+    Errors,
+    by_field,
+    fix_errors,
+    has_unlabelled_array,
+    median_of,
+    unknowns_of,
+)
+from bayes_basis.data.layout import UNNAMED, Labelled, Layout, positions_in
+from bayes_basis.data.operators import Operator
+from bayes_basis.data.transforms import to_emulated
 
 
 @dataclass(frozen=True, eq=False)

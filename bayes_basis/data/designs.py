@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._types import Floats, Seed
-from .runs import check_run_count
-from .space import ParameterSpace
+from bayes_basis._types import Floats, Seed
+from bayes_basis.data.runs import check_run_count
+from bayes_basis.data.space import ParameterSpace
 
 
 def design(priors: Mapping[str, Any], n: int, *, random_seed: Seed = None) -> pd.DataFrame:

@@ -10,15 +10,15 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from .._display import ensemble_summary, representations
-from .._types import Floats, Ints
-from . import runs
-from ._messages import listing, warn
-from .layout import Labelled, Layout, positions_in, template_of
-from .lazy import convert_runs, is_lazy
-from .screening import dominant, screen
-from .space import ParameterSpace, as_names, read_columns
-from .transforms import to_emulated
+from bayes_basis._display import ensemble_summary, representations
+from bayes_basis._types import Floats, Ints
+from bayes_basis.data import runs
+from bayes_basis.data._messages import listing, warn
+from bayes_basis.data.layout import Labelled, Layout, positions_in, template_of
+from bayes_basis.data.lazy import convert_runs, is_lazy
+from bayes_basis.data.screening import dominant, screen
+from bayes_basis.data.space import ParameterSpace, as_names, read_columns
+from bayes_basis.data.transforms import to_emulated
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..cov import Covariance
-from ._messages import listing, suggestion
-from .prior import Prior
+from bayes_basis.cov import Covariance
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.prior import Prior
 
 type Errors = Covariance | Mapping[str, Covariance]
 

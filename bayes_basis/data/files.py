@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._progress import progress
-from ._messages import listing, suggestion
-from .ensemble import Ensemble
-from .layout import UNNAMED, Labelled, positions_in
-from .lazy import require_dask, results, shared, task
-from .runs import check_run_count, check_unique
-from .space import ParameterSpace, as_names, read_columns
-from .tables import PathLike, read_design
+from bayes_basis._progress import progress
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.ensemble import Ensemble
+from bayes_basis.data.layout import UNNAMED, Labelled, positions_in
+from bayes_basis.data.lazy import require_dask, results, shared, task
+from bayes_basis.data.runs import check_run_count, check_unique
+from bayes_basis.data.space import ParameterSpace, as_names, read_columns
+from bayes_basis.data.tables import PathLike, read_design
 
 _LABEL_COLUMNS = ("run", "run_id", "runid", "run id", "id", "member", "")
 _ONE_FILE = RLock()  # The netCDF library is not thread-safe, and Dask's workers have threads.

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._types import Floats, Ints
-from ..cov import Cells
-from ..cov.alignment import align_to
-from ._messages import listing, suggestion
-from .transforms import TRANSFORMS, to_emulated
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov import Cells
+from bayes_basis.cov.alignment import align_to
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.transforms import TRANSFORMS, to_emulated
 
 type Labelled = xr.DataArray | xr.Dataset
 

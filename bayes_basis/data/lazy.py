@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .._threads import single_threaded_blas
-from .._types import Floats
+from bayes_basis._threads import single_threaded_blas
+from bayes_basis._types import Floats
 
 _BLOCK = 2**20
 """The numbers in a block of work (8 MB), unless one run is longer."""

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._display import observations_summary, representations
-from ._messages import listing
-from .alignment import Alignment, align
-from .ensemble import Ensemble
-from .errors import Errors, check_errors, fix_errors, unknowns_of
-from .operators import Operator
-from .space import read_columns
+from bayes_basis._display import observations_summary, representations
+from bayes_basis.data._messages import listing
+from bayes_basis.data.alignment import Alignment, align
+from bayes_basis.data.ensemble import Ensemble
+from bayes_basis.data.errors import Errors, check_errors, fix_errors, unknowns_of
+from bayes_basis.data.operators import Operator
+from bayes_basis.data.space import read_columns
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,11 +11,11 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from .._types import Floats, Ints
-from ..cov import align_to
-from ._messages import listing, suggestion
-from .layout import Layout
-from .space import read_columns
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov import align_to
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.layout import Layout
+from bayes_basis.data.space import read_columns
 
 
 class _Weights(NamedTuple):

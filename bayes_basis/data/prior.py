@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from .._types import Floats
-from .tabulated import Table, tabulate
+from bayes_basis._types import Floats
+from bayes_basis.data.tabulated import Table, tabulate
 
 
 class _Family(NamedTuple):

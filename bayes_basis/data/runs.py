@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._types import Floats
-from ._messages import listing, suggestion
-from .layout import UNNAMED
-from .space import ParameterSpace
-from .transforms import TRANSFORMS
+from bayes_basis._types import Floats
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.layout import UNNAMED
+from bayes_basis.data.space import ParameterSpace
+from bayes_basis.data.transforms import TRANSFORMS
 
 MAX_RUNS = 5_000
 """Exact Gaussian processes need memory that grows as n² and time that grows as n³."""

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._types import Bools, Floats, Ints
-from .lazy import fetch, map_runs
+from bayes_basis._types import Bools, Floats, Ints
+from bayes_basis.data.lazy import fetch, map_runs
 
 INCOMPLETE = 0.1
 """The share of a field's usual cells that a run may lack before it counts as failed."""

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .._types import Bools, Floats
-from ._messages import listing, suggestion
-from .prior import Prior
+from bayes_basis._types import Bools, Floats
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.prior import Prior
 
 type Points = pd.DataFrame | pd.Series | Mapping[str, Any]
 

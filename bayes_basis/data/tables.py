@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ._messages import listing, suggestion
-from .runs import check_unique, labelled_design
+from bayes_basis.data._messages import listing, suggestion
+from bayes_basis.data.runs import check_unique, labelled_design
 
 type PathLike = str | os.PathLike[str]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import exprel
 
-from .._types import Floats
+from bayes_basis._types import Floats
 
 _TOLERANCE = 1e-4
 """The greatest error of the interpolated log density, where there is mass."""

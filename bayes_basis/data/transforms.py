@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Floats
+from bayes_basis._types import Floats
 
 
 class Transform(NamedTuple):

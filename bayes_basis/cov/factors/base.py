@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._types import Floats
+from bayes_basis._types import Floats
 
 # A cell is determined by the others if they leave it less than this share of its variance.
 SINGULAR = 1e-12

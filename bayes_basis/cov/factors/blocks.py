@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..._types import Floats, Ints
-from ..grid import Grid
-from ..terms import Term
-from .base import SINGULAR, Factor, SingularError
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.factors.base import SINGULAR, Factor, SingularError
+from bayes_basis.cov.grid import Grid
+from bayes_basis.cov.terms import Term
 
 
 class Blocks(Factor):

@@ -5,17 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._types import Floats
-from ..grid import Grid, Side
-from ..limits import max_entries, too_large_error
-from ..terms import Patterns, Stationary, Term, total_variance
-from .base import ENTRY_COST, SINGULAR, Diagonal, Factor, Plan, Rescaled, SingularError
-from .blocks import Blocks, SmallBlocks, alike_blocks
-from .cholesky import Cholesky, Envelope
-from .kronecker import Rotated, constant, decouple, kronecker_plans
-from .low_rank import Woodbury, expected_rank, patterns_of
-from .state_space import StateSpace, markov_order
-from .vecchia import vecchia_plan
+from bayes_basis._types import Floats
+from bayes_basis.cov.factors.base import (
+    ENTRY_COST,
+    SINGULAR,
+    Diagonal,
+    Factor,
+    Plan,
+    Rescaled,
+    SingularError,
+)
+from bayes_basis.cov.factors.blocks import Blocks, SmallBlocks, alike_blocks
+from bayes_basis.cov.factors.cholesky import Cholesky, Envelope
+from bayes_basis.cov.factors.kronecker import Rotated, constant, decouple, kronecker_plans
+from bayes_basis.cov.factors.low_rank import Woodbury, expected_rank, patterns_of
+from bayes_basis.cov.factors.state_space import StateSpace, markov_order
+from bayes_basis.cov.factors.vecchia import vecchia_plan
+from bayes_basis.cov.grid import Grid, Side
+from bayes_basis.cov.limits import max_entries, too_large_error
+from bayes_basis.cov.terms import Patterns, Stationary, Term, total_variance
 
 # Below this many operations (a few milliseconds), looking further costs more than it saves.
 _CHEAP = 2e8

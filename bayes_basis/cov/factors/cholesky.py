@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpotrf
 
-from ..._types import Floats, Ints
-from ..terms import REACH, Stationary, Term, total_block
-from .base import ENTRY_COST, SINGULAR, Factor, SingularError
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.factors.base import ENTRY_COST, SINGULAR, Factor, SingularError
+from bayes_basis.cov.terms import REACH, Stationary, Term, total_block
 
 _TILE = 192
 

@@ -8,11 +8,18 @@ from math import prod
 import numpy as np
 from scipy.linalg import cho_solve
 
-from ..._types import Bools, Floats, Ints
-from ..grid import Grid, contract
-from ..terms import Term, row_products
-from .base import NEGLIGIBLE_SHARE, SINGULAR, Factor, Plan, Rescaled, SingularError
-from .cholesky import checked_cholesky, log_det_from
+from bayes_basis._types import Bools, Floats, Ints
+from bayes_basis.cov.factors.base import (
+    NEGLIGIBLE_SHARE,
+    SINGULAR,
+    Factor,
+    Plan,
+    Rescaled,
+    SingularError,
+)
+from bayes_basis.cov.factors.cholesky import checked_cholesky, log_det_from
+from bayes_basis.cov.grid import Grid, contract
+from bayes_basis.cov.terms import Term, row_products
 
 # The cost of a symmetric eigendecomposition of size n, over n³.
 EIGH_COST = 10

@@ -7,10 +7,10 @@ from scipy.linalg import qr, solve_triangular
 from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpstrf
 
-from ..._types import Floats
-from ..terms import Patterns, Stationary, Term, row_products
-from .base import NEGLIGIBLE_SHARE, Factor
-from .cholesky import checked_cholesky, log_det_from
+from bayes_basis._types import Floats
+from bayes_basis.cov.factors.base import NEGLIGIBLE_SHARE, Factor
+from bayes_basis.cov.factors.cholesky import checked_cholesky, log_det_from
+from bayes_basis.cov.terms import Patterns, Stationary, Term, row_products
 
 _CANDIDATES = 256
 

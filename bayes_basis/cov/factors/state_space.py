@@ -10,9 +10,9 @@ import numba
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..._types import Floats, Ints
-from ..terms import Stationary, Term
-from .base import SINGULAR, Factor, SingularError
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.factors.base import SINGULAR, Factor, SingularError
+from bayes_basis.cov.terms import Stationary, Term
 
 # By smoothness, with time in units of l / √(2ν): the nilpotent F + I, and P.
 _MODELS = {

@@ -13,11 +13,11 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.spatial import KDTree
 
-from ..._types import Floats, Ints
-from ..terms import Stationary, Term, total_block
-from .base import ENTRY_COST, Factor, Plan
-from .cholesky import checked_cholesky, log_det_from
-from .low_rank import Woodbury
+from bayes_basis._types import Floats, Ints
+from bayes_basis.cov.factors.base import ENTRY_COST, Factor, Plan
+from bayes_basis.cov.factors.cholesky import checked_cholesky, log_det_from
+from bayes_basis.cov.factors.low_rank import Woodbury
+from bayes_basis.cov.terms import Stationary, Term, total_block
 
 # Cells in a group, neighbours of a group, and knots. Larger fields have room only for the second.
 _FINE, _COARSE = (256, 512, 512), (128, 384, 128)
