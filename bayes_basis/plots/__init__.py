@@ -9,7 +9,7 @@ from ._calibration import marginals, pairs, ranks, traces
 from ._fields import draws, posterior_fields
 from ._lattice import lattice
 from ._matching import cutoff, outputs, waves
-from ._methods import methods as methods
+from ._methods import methods
 from ._sensitivity import main_effects, sobol
 from ._validation import coverage, errors, left_out, predictions
 
@@ -24,6 +24,7 @@ __all__ = [
     "left_out",
     "main_effects",
     "marginals",
+    "methods",
     "outputs",
     "pairs",
     "posterior_fields",

@@ -11,7 +11,7 @@ from bayes_basis.emulator.prediction import check_count
 from bayes_basis.matching.match import Bound, check_bound, total_bound
 from bayes_basis.matching.wave import RISK
 from bayes_basis.matching.yardstick import Yardstick
-from bayes_basis.plots._comparison import Comparison, compare
+from bayes_basis.plots._side_by_side import Comparison, compare
 from bayes_basis.plots._style import BLUE, GREY, PALETTE, RED, expect, grid, legend, stack, styled
 from bayes_basis.plots._views import At, Fields, View, observe, views
 

@@ -11,7 +11,7 @@ from scipy.stats import binom, norm
 
 from bayes_basis.emulator.prediction import check_count
 from bayes_basis.emulator.validation import Validation
-from bayes_basis.plots._comparison import Z95, Comparison, compare
+from bayes_basis.plots._side_by_side import Z95, Comparison, compare
 from bayes_basis.plots._style import (
     BLUE,
     GREY,

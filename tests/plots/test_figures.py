@@ -40,6 +40,10 @@ def printed(monkeypatch):
     return found
 
 
+# The figure of `compare_methods` is tested with it.
+FIGURES = [name for name in bb.plots.__all__ if name != "methods"]
+
+
 def arguments(name, case):
     if name in ("truncation", "reconstruction", "coefficients", "basis_vectors", "main_effects"):
         return (case.emulator,)
@@ -55,7 +59,7 @@ def arguments(name, case):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("name", bb.plots.__all__)
+@pytest.mark.parametrize("name", FIGURES)
 def test_names_stay_text_and_nothing_global_changes(name, odd, printed):
     plt.close(plt.figure())  # which settles the backend
     before = dict(mpl.rcParams)
@@ -75,7 +79,7 @@ def test_matplotlib_reads_any_escaped_name_back(name):
     assert mpl.text.Text()._preprocess_math(plain(name)) == (name, False)
 
 
-@pytest.mark.parametrize("name", bb.plots.__all__)
+@pytest.mark.parametrize("name", FIGURES)
 def test_the_wrong_object_is_refused(name, odd):
     with pytest.raises((TypeError, ValueError), match="Expected the result of"):
         getattr(bb.plots, name)(odd.ensemble, *arguments(name, odd)[1:])
