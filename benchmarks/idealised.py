@@ -1,5 +1,6 @@
 """The idealised function with its published patterns: waves of 60 runs, and negative controls."""
 
+import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -11,6 +12,9 @@ import bayes_basis as bb
 from bayes_basis import idealised
 from case_studies.data import pulmonary
 from case_studies.data.idealised import patterns
+
+# A sine wave through the cells, which no simulator here can make, in sds of the error.
+PATTERN_HEIGHTS = {f"a foreign pattern, {height} sd high": height for height in (2, 3)}
 
 
 def waves(seed: int, count: int) -> tuple[bool, float]:
@@ -44,9 +48,9 @@ def control(seed: int, study: str, fault: str) -> str:
         clean = ensemble.layout.flatten(run)[0]
     alignment = stated.align(ensemble)
     values, error, discrepancy = clean + alignment.sample_error(1, rng)[0], *alignment.errors
-    if fault == "a foreign pattern":  # a wave through the cells, twice the error's sd in height
+    if fault in PATTERN_HEIGHTS:
         wave = np.sin(2 * np.pi * (np.arange(len(clean)) / rng.uniform(5, 25) + rng.random()))
-        values += 2 * alignment.sample_error(50, rng).std() * wave
+        values += PATTERN_HEIGHTS[fault] * alignment.sample_error(50, rng).std() * wave
     elif fault == "errors a tenth of the truth":
         error, discrepancy = (w and bb.cov.Scaled(w, sd=0.1) for w in alignment.errors)
     observations = bb.Observations(ensemble.layout.label(values), error, discrepancy)
@@ -57,20 +61,24 @@ def control(seed: int, study: str, fault: str) -> str:
     return "passed"
 
 
-def main() -> None:
-    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-        print("| Waves | Seeds | Truth kept | Median NROY share |\n|---|---|---|---|")
-        for count, seeds in ((1, 40), (3, 20)):
-            kept, share = np.transpose([*pool.map(partial(waves, count=count), range(seeds))])
-            print(f"| {count} | {seeds} | {kept.sum():.0f} | {np.median(share):.3%} |", flush=True)
+def report_waves(pool: ProcessPoolExecutor) -> None:
+    print("| Waves | Seeds | Truth kept | Median NROY share |\n|---|---|---|---|")
+    for count, seeds in ((1, 40), (3, 20)):
+        kept, share = np.transpose([*pool.map(partial(waves, count=count), range(seeds))])
+        print(f"| {count} | {seeds} | {kept.sum():.0f} | {np.median(share):.3%} |", flush=True)
 
-        print("\n| Ensemble | Fault | Outcomes of 20 seeds |\n|---|---|---|")
-        for study in ("pulmonary", "idealised"):
-            for fault in ("none", "a foreign pattern", "errors a tenth of the truth"):
-                outcomes = Counter(pool.map(partial(control, study=study, fault=fault), range(20)))
-                counts = ", ".join(f"{outcome} {count}" for outcome, count in outcomes.items())
-                print(f"| {study} | {fault} | {counts} |", flush=True)
+
+def report_controls(pool: ProcessPoolExecutor) -> None:
+    print("| Ensemble | Fault | Outcomes of 20 seeds |\n|---|---|---|")
+    for study in ("pulmonary", "idealised"):
+        for fault in ("none", *PATTERN_HEIGHTS, "errors a tenth of the truth"):
+            outcomes = Counter(pool.map(partial(control, study=study, fault=fault), range(20)))
+            counts = ", ".join(f"{outcome} {count}" for outcome, count in outcomes.items())
+            print(f"| {study} | {fault} | {counts} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    reports = {"waves": report_waves, "controls": report_controls}
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        for name in sys.argv[1:] or reports:
+            reports[name](pool)

@@ -20,6 +20,7 @@ RESULTS = (Basis, Validation, Rehearsal)
 INTERNAL = {
     "align",
     "batches",
+    "cautious_covariance",
     "cautious_kernel",
     "check",
     "dense",

@@ -69,6 +69,10 @@ class Emulator(FieldEmulator):
         extra = self.caution * self.mean_variance / self.kernel.variance.clip(1e-300)
         return self.kernel._replace(nugget=self.kernel.nugget + extra)
 
+    def cautious_covariance(self, inputs: Floats) -> Floats:
+        """Between points, (q, points, points). They share the caution, so it cannot average out."""
+        return self.kernel.covariance(inputs) + (self.caution * self.mean_variance)[:, None, None]
+
     @property
     def fallbacks(self) -> pd.Index:
         settings = np.log(np.column_stack([self.kernel.scale, self.kernel.nugget]))

@@ -67,7 +67,7 @@ def moments(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
 
 @_jit
 def covariances(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
-    """Covariances of the coefficients between experiments, which share x."""
+    """Covariances of the coefficients between experiments, which share x and the caution."""
     kernel, inputs, stretch = _unpack(packed, x)
     (count, d), (q, size) = inputs.shape, kernel.weights.shape
     n = size - 1 - d
@@ -83,7 +83,7 @@ def covariances(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> N
                 if e == f:
                     continue
                 row = (max(e, f) * (max(e, f) - 1) // 2 + min(e, f)) * q + k
-                value[row] = covariance[e, f]
+                value[row] = covariance[e, f] + part(packed, 11)[k]
                 for j in range(len(x)):
                     scale, total = kernel.scale[k, j], 0.0
                     for i in range(n):

@@ -79,10 +79,12 @@ class FieldProcess:
 
     def coefficients(self, rows: Floats, settings: Floats) -> tuple[Floats, Floats]:
         """Means (rows, settings, q) of c, and covariance roots (rows, q, settings, settings)."""
-        space, kernel = self.emulator.ensemble.space, self.emulator.cautious_kernel
+        space, kernel = self.emulator.ensemble.space, self.emulator.kernel
         parameters = np.repeat(rows[:, : len(space.names)], len(settings), axis=0)
         inputs = space.inputs(np.hstack([parameters, np.tile(settings, (len(rows), 1))]))
-        covariances = np.array([kernel.covariance(each) for each in np.split(inputs, len(rows))])
+        covariances = np.array(
+            [*map(self.emulator.cautious_covariance, np.split(inputs, len(rows)))]
+        )
         variances, axes = np.linalg.eigh(covariances * self.inflation[:, None, None])
         mean = kernel.moments(inputs)[0].reshape(len(rows), len(settings), -1)
         return mean, axes * np.sqrt(variances.clip(0))[..., None, :]

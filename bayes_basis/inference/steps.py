@@ -90,9 +90,8 @@ class Step:
         inputs = space.inputs(np.hstack([np.ones((count, len(space.names))), settings]))
         n_outputs = q * count * (count - 1) // 2 if between else 2 * q * count
         sizes = [len(space.names), n_outputs, count, q, size, d]
-        packed = pack(
-            sizes, *emulator.cautious_kernel, space.log, space.centre, space.width, inputs
-        )
+        scaling, shared = (space.log, space.centre, space.width), emulator.mean_variance
+        packed = pack(sizes, *emulator.cautious_kernel, *scaling, inputs, emulator.caution * shared)
         return cls(COVARIANCES if between else MOMENTS, packed)
 
     @classmethod

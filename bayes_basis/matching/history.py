@@ -70,7 +70,9 @@ def history_match(
             match = Match(emulator, controls, view.yardstick.misfit(view.geometry))
             search = match.search(start, allowed, rng)
             match = match.inflated(search)
-            row.append(match.bounded(bound, risk, view.yardstick, view.geometry, start))
+            row.append(
+                match.bounded(bound, risk, view.yardstick, view.geometry, start, later=bool(within))
+            )
             found.append(search.unit[-1])
         matches.append(tuple(row))
 

@@ -82,13 +82,24 @@ class Match:
         return replace(self, misfit=self.misfit._replace(inflation=factors))
 
     def bounded(
-        self, bound: Bound, risk: float, yardstick: Yardstick, geometry: Geometry, unit: Floats
+        self,
+        bound: Bound,
+        risk: float,
+        yardstick: Yardstick,
+        geometry: Geometry,
+        unit: Floats,
+        *,
+        later: bool = False,
     ) -> Self:
-        """The match with its limit set. `unit` samples the space, for the least variance."""
+        """The match with its limit set. `unit` samples the space, for the least variance.
+
+        A `later` wave's runs are often pooled, and those far from z would dilute the errors that
+        matter.
+        """
         coefficient = float(chi2.isf(risk, yardstick.rank))
         limit = total_bound(bound, risk, geometry) - self.misfit.reconstruction_error
         if bound == "calibrated":
-            limit = yardstick.bound(risk)
+            limit = yardstick.bound(risk, geometry if later else None)
         elif bound == "coefficient":
             limit = coefficient
         elif bound == "pragmatic":

@@ -33,7 +33,7 @@ class Yardstick:
         What a new run adds outside the span of the ensemble, as a multiple of W.
     reach
         The largest reconstruction error that is not the terminal case, before that allowance.
-    quadratics
+    quadratics : (runs, draws)
         A sample of I(x) − R at the true x.
     rank
         The degrees of freedom of I(x) − R.
@@ -62,12 +62,13 @@ class Yardstick:
         quadratics, expected = [], []
         for errors, _, noise, spread in (runs.standardised(emulator.caution) for runs in held_out):
             draws = noise @ rng.standard_normal((len(noise), noise.shape[2], repeats))
-            quadratics.append(np.sum((errors[..., None] + draws) ** 2, axis=1).ravel())
+            quadratics.append(np.sum((errors[..., None] + draws) ** 2, axis=1))
             total = np.sum(noise**2, axis=(1, 2)) + np.sum(spread**2, axis=(1, 2))
             expected.append(total / min(noise.shape[1:]))
         reach = _noisy_norm(max(geometry.size - rank, 1), worst)
         shrinkage = float(np.concatenate(expected).mean()) if emulator.caution else 1.0
-        return cls(projector, outside, reach, np.concatenate(quadratics), rank, shrinkage)
+        order = np.argsort(np.concatenate([fold.held_out for fold in emulator.folds]))
+        return cls(projector, outside, reach, np.concatenate(quadratics)[order], rank, shrinkage)
 
     def misfit(self, geometry: Geometry) -> Misfit:
         return self.projector.misfit(geometry, self.outside_variance)
@@ -76,10 +77,17 @@ class Yardstick:
         """The reconstruction error over the largest allowed: above 1 is the terminal case."""
         return self.projector.misfit(geometry).reconstruction_error / self.reach
 
-    def bound(self, risk: float) -> float:
-        """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q."""
+    def bound(self, risk: float, near: Geometry | None = None) -> float:
+        """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q.
+
+        With `near`, it must also hold among the third of the runs that are closest to its z.
+        """
         floor = float(self.shrinkage * chi2.isf(risk, self.rank))
-        return max(tail_quantile(self.quadratics, risk), floor)
+        samples = [self.quadratics]
+        if near is not None:
+            distances = np.sum((near.rows[: len(self.quadratics)] - near.observed) ** 2, axis=1)
+            samples.append(self.quadratics[distances <= np.quantile(distances, 1 / 3)])
+        return max(floor, *(tail_quantile(sample, risk) for sample in samples))
 
 
 def tail_quantile(sample: Floats, risk: float) -> float:

@@ -37,7 +37,8 @@ def dense(process, values, errors=None):
     emulator, basis = process.emulator, process.emulator.basis
     points = np.hstack([np.tile(values, (len(process.settings), 1)), process.settings])
     inputs = emulator.ensemble.space.inputs(points)
-    between = emulator.cautious_kernel.covariance(inputs) * process.inflation[:, None, None]
+    shared = (emulator.caution * emulator.mean_variance)[:, None, None]
+    between = (emulator.kernel.covariance(inputs) + shared) * process.inflation[:, None, None]
     fields = basis.span.runs - basis.span.mean
     root = basis.subspace.residual_root(fields)
     simulator = sum(np.kron(c, np.outer(v, v)) for c, v in zip(between, basis.matrix, strict=True))
