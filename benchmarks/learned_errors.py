@@ -109,7 +109,7 @@ def coverage(n_cases: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", choices=["gradients", "coverage"])
-    parser.add_argument("--cases", type=int, default=40)
+    parser.add_argument("--cases", type=int, default=24)
     options = parser.parse_args()
     studies = {"gradients": gradients, "coverage": lambda: coverage(options.cases)}
     for study in options.studies or studies:

@@ -24,10 +24,13 @@ def test_the_truth_is_kept_and_most_of_the_space_is_not(bump):
 
 
 def test_membership_stops_early_but_gives_the_same_answers(bump):
-    points = prior_points(bump, 150_000)
-    kept = bump.nroy.contains(points)
-    np.testing.assert_array_equal(kept, bump.nroy.implausibility(points) <= bump.nroy.threshold)
-    assert kept.mean() == pytest.approx(bump.nroy.fraction, rel=0.35)
+    points, nroy = (
+        prior_points(bump, 150_000),
+        bb.history_match(bump.emulator, bump.observe(sd=0.4)),
+    )
+    kept = nroy.contains(points)
+    np.testing.assert_array_equal(kept, nroy.implausibility(points) <= nroy.threshold)
+    assert kept.mean() == pytest.approx(nroy.fraction, rel=0.15)
 
 
 def test_points_are_matched_by_name_and_must_be_in_the_priors(bump):
