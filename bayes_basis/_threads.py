@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from threading import current_thread, main_thread
 
@@ -26,9 +26,11 @@ def thread_count() -> int:
     return min((pool["num_threads"] for pool in _blas().info()), default=os.cpu_count() or 1)
 
 
-def single_threaded_blas() -> AbstractContextManager[object]:
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS to one thread, which is faster on small matrices and inside our own threads."""
-    return _blas().limit(limits=1) if thread_count() > 1 else nullcontext()
+    with _blas().limit(limits=1) if thread_count() > 1 else nullcontext():
+        yield
 
 
 def stream_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

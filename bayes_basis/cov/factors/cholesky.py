@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpotrf
 
+from bayes_basis._threads import single_threaded_blas
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov.factors.base import ENTRY_COST, SINGULAR, Factor, SingularError
 from bayes_basis.cov.terms import REACH, Stationary, Term, total_block
@@ -71,8 +72,11 @@ class Cholesky(Factor):
     """W = L Lᵀ, for W of unit diagonal, stored as one panel of rows of L for each tile of cells.
 
     L is zero to the left of the envelope, as W is, so a short length scale makes it banded.
+    The steps alternate between NumPy's and SciPy's BLAS, whose idle threads would spin against
+    each other and make it several times as slow.
     """
 
+    @single_threaded_blas()
     def __init__(self, terms: Sequence[Term], envelope: Envelope) -> None:
         self.size = self.whitened_size = terms[0].size
         self.method = "banded Cholesky" if envelope.first.any() else "dense Cholesky"
@@ -102,11 +106,13 @@ class Cholesky(Factor):
             if len(tile):
                 tile[:] = dtrsm(1.0, root[skip:, skip:], tile.T, side=1, lower=1, trans_a=1).T
 
+    @single_threaded_blas()
     def _whiten(self, rows: Floats) -> Floats:
         columns = np.ascontiguousarray(rows.take(self._order, axis=1).T)
         self._forward(columns, 0)
         return columns.T
 
+    @single_threaded_blas()
     def _solve(self, rows: Floats) -> Floats:
         columns = self._whiten(rows).T
         for number, (first, panel, root) in reversed(list(enumerate(self._panels))):
