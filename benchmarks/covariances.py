@@ -1,7 +1,6 @@
 """Structured covariances against a dense Cholesky: time, memory and error.
 
-Run as ``python -m benchmarks.covariances``. ``--quick`` uses small sizes, and ``--full`` also
-runs the dense factorisation of 26,237 cells (5.5 GB) in place of extrapolating its time.
+Run as ``python -m benchmarks.covariances``. ``--quick`` uses small sizes.
 """
 
 import argparse
@@ -128,9 +127,9 @@ def against_dense(scale):
         row(name, cells.size, factor.method, seconds, reference / seconds, *errors)
 
 
-def masked(scale, full):
+def masked(scale):
     cells = ice_sheet(int(304 * scale), int(176 * scale), int(26237 * scale**2))
-    size = cells.size if full else min(cells.size, 8000)
+    size = min(cells.size, 8000)  # threaded OpenBLAS crashed on the whole 5.5 GB matrix
     rng = np.random.default_rng(0)
     reference = timed(dense, np.eye(size) + 0.5, rng.standard_normal((ROWS, size)))[0]
     reference *= (cells.size / size) ** 3
@@ -170,11 +169,10 @@ def growth(scale):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--full", action="store_true")
     options = parser.parse_args()
     scale = 0.4 if options.quick else 1.0
     against_dense(scale)
-    masked(scale, options.full)
+    masked(scale)
     growth(scale)
 
 
