@@ -12,8 +12,8 @@ import xarray as xr
 from numba import njit
 
 import bayes_basis as bb
+from bayes_basis.inference.sampling import target_of
 from bayes_basis.inference.tape import log_density
-from bayes_basis.inference.targets import target_of
 
 PRIORS = dict.fromkeys(("a", "b", "c", "d"), (0.0, 1.0))
 NOISE = 0.1

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayes_basis._types import Bools, Floats
 from bayes_basis.data._messages import listing, suggestion
@@ -103,8 +104,13 @@ class ParameterSpace:
         values = np.atleast_2d(values)
         return pd.DataFrame(values, columns=list(self.columns[: values.shape[1]]))
 
-    def inputs(self, values: Floats) -> Floats:
-        """Return the emulator's inputs, about -0.5 to 0.5, for (..., d) or (..., d + c) values."""
+    def inputs(self, values: Floats, setting: ArrayLike = ()) -> Floats:
+        """Return the emulator's inputs, about -0.5 to 0.5, for (..., d) or (..., d + c) values.
+
+        A `setting` of the controls is added to each row of (m, d) values.
+        """
+        if np.size(setting):
+            values = np.hstack([values, np.tile(np.ravel(setting), (len(values), 1))])
         inputs = np.array(values, dtype=float, order="C")
         count = inputs.shape[-1]
         for j in np.flatnonzero(self.log[:count]):

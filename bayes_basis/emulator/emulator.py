@@ -113,7 +113,7 @@ class Emulator(FieldEmulator):
         return Checked(subspace.scores, predicted, variance, labels)
 
     def terms(self, n_points: int) -> Iterator[Term]:
-        yield Term(ALL, lambda inputs: self.kernel.moments(inputs)[0], self.basis.matrix)
+        yield Term(ALL, self.kernel.means, self.basis.matrix)
 
     def _project(self, other: Ensemble) -> Floats:
         """The coefficients of new runs, in the norm that gave those of the fitted runs."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from bayes_basis._batches import slices
 from bayes_basis._compiled import compiled
 from bayes_basis._threads import map_threads, thread_count
 from bayes_basis._types import Floats
@@ -18,6 +19,7 @@ from bayes_basis.emulator.tiles import TILE, multiply_tile
 MAX_ENTRIES = 10**9
 BLOCK = 40 * TILE  # points that go through the coefficients together
 _CHUNK_WORK = 2e9  # multiplications in one task, so that an interrupt is heard within a moment
+_FEATURE_WORK = 100  # multiplications that one correlation is worth
 _THREAD_WORK = 2e7  # and below this, starting threads costs more than it saves
 
 
@@ -40,6 +42,14 @@ class Kernel(NamedTuple):
         self._share(lambda x, part: _moments(self, x, mean[part], variance[part]), inputs)
         return mean, variance
 
+    def means(self, inputs: Floats) -> Floats:
+        """The means alone, which cost n operations each where a variance costs n²."""
+        return self.without_triangle().moments(inputs)[0]
+
+    def without_triangle(self) -> "Kernel":
+        """The same means, with the constant variances σ² (1 + g)."""
+        return self._replace(triangle=np.empty((len(self.variance), 0, self.weights.shape[1])))
+
     def quadratic(self, misfit: Misfit, inputs: Floats, limit: float = np.inf) -> Floats:
         """I(x) − R. A point's sum stops once it passes `limit`, and is then a lower bound."""
         result = np.empty(len(inputs))
@@ -49,19 +59,21 @@ class Kernel(NamedTuple):
     def covariance(self, inputs: Floats) -> Floats:
         """Covariance between points for each coefficient, (q, points, points)."""
         inputs = np.ascontiguousarray(inputs, dtype=float)
-        return np.array([joint_covariance(self, k, inputs) for k in range(len(self.variance))])
+        result = np.empty((len(self.variance), len(inputs), len(inputs)))
+        for k, covariance in enumerate(result):
+            covariance[:] = joint_covariance(self, k, inputs)
+        return result
 
     def _share(self, task: Callable[[Floats, slice], None], inputs: Floats) -> None:
-        count, work = len(inputs), max(self.triangle.size, 1)
+        count, work = len(inputs), self.triangle.size + _FEATURE_WORK * self.weights.size
         step = max(BLOCK, int(_CHUNK_WORK / work))
         if count * work > _THREAD_WORK:
             step = min(step, -(-count // thread_count()))
-        parts = [slice(start, start + step) for start in range(0, count, step)]
 
         def run(part: slice) -> None:
             task(np.require(inputs[part], float, ["C", "W"]), part)
 
-        map_threads(run, parts)
+        map_threads(run, slices(count, step))
 
 
 def check_size(n_runs: int, n_vectors: int) -> None:
@@ -86,13 +98,17 @@ def pack(processes: Sequence[Process]) -> Kernel:
         variance=np.array([process.variance for process in processes]),
         nugget=settings[:, d].copy(),
     )
-    for k, process in enumerate(processes):
+
+    def fill(k: int) -> None:
+        process = processes[k]
         fit = condition(process.hyperparameters, process.inputs, process.outputs[None].copy())
         kernel.anchors[k, :, :n] = anchor(process.inputs, kernel.scale[k])
         kernel.weights[k] = np.concatenate([fit.alpha[0], fit.beta[0]])
         kernel.triangle[k, :n, :n] = fit.inverse
         kernel.triangle[k, n:, :n] = -fit.trend_rows
         kernel.triangle[k, n:, n:] = fit.trend_inverse
+
+    map_threads(fill, range(q))
     return kernel
 
 
@@ -169,7 +185,7 @@ def _there_and_back(triangle: Floats, features: Floats, n: int, slope: Floats) -
     """
     size, total = len(features), 0.0
     slope[:] = 0.0
-    for i in range(0, size, 4):
+    for i in range(0, len(triangle), 4):
         end, last = min(size, (i + 11) // 8 * 8), size - 1  # whole vectors, into the zeros
         r0, r1 = triangle[i], triangle[min(i + 1, last)]
         r2, r3 = triangle[min(i + 2, last)], triangle[min(i + 3, last)]

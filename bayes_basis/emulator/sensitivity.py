@@ -148,5 +148,5 @@ def _inputs(space: ParameterSpace, unit: Floats, controls: Controls) -> Floats:
             f"Expected `controls` to give a value for each of the ensemble's controls, "
             f"{list(space.controls)}, but got {controls!r}."
         )
-    setting = read_columns(controls, space.controls) if controls else np.empty((1, 0))
-    return space.inputs(np.hstack([space.from_unit(unit), np.tile(setting, (len(unit), 1))]))
+    setting = read_columns(controls, space.controls) if controls else ()
+    return space.inputs(space.from_unit(unit), setting)

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 import nutpie
-from arviz_stats.base import array_stats
 
+from bayes_basis._convergence import Convergence
 from bayes_basis._progress import progress
 from bayes_basis._threads import single_threaded_blas, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.inference.targets import Description, Target
+from bayes_basis.matching.moves import resample
 from bayes_basis.matching.search import temper
 
-MAX_RHAT, MAX_DIVERGENT = 1.01, 0.005
+MIN_EFFICIENCY = 0.5
+_FEWEST_VISITS = 0.75  # for each draw; a few repeats cost less than running the chains again
 _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -33,6 +35,8 @@ class Chains:
     ----------
     kept, divergent
         The shares, of all the draws made, that were inside and that diverged.
+    efficiency
+        The share of the draws inside that is effective under their importance weights.
     """
 
     sampler: str
@@ -41,39 +45,32 @@ class Chains:
     statistics: dict[str, np.ndarray]
     kept: float
     divergent: float
+    efficiency: float
 
     @cached_property
-    def rhat(self) -> float:
-        """The worst rank-normalised split R-hat."""
-        if self.points.shape[1] < 4:
-            return np.inf
-        # One chain is compared with itself, half against half.
-        points = self.points if len(self.points) > 1 else _halves(self.points)
-        return float(np.nan_to_num(array_stats.rhat(points, 0, 1), nan=np.inf).max())
-
-    @cached_property
-    def ess(self) -> float:
-        """The least bulk effective sample size."""
-        if self.points.shape[1] < 4:
-            return 0.0
-        distinct = len(np.unique(self.points.reshape(-1, self.points.shape[-1]), axis=0))
-        ess = float(np.nan_to_num(array_stats.ess(self.points, 0, 1)).min())
-        return min(ess, distinct) if self.sampler == "smc" else ess
+    def convergence(self) -> Convergence:
+        """Of the values as users get them. Steps that were left out must not diverge either."""
+        chains, draws, size = self.points.shape
+        if not draws:
+            return Convergence(np.inf, 0.0, self.divergent)
+        values = [each.reshape(chains, draws, -1) for each in self.description.values.values()]
+        divergent = max(self.divergent, float(self.statistics["diverging"].mean()))
+        table = np.concatenate(values, axis=-1)
+        moving = np.ptp(table, axis=(0, 1)) > 0  # a correlation matrix has constant entries
+        found = Convergence.of(table[..., moving] if moving.any() else table, divergent)
+        if self.sampler == "nuts":
+            return found
+        distinct = len(np.unique(self.points.reshape(-1, size), axis=0))
+        return found._replace(ess=min(found.ess, distinct))
 
     def faults(self, draws: int) -> list[str]:
         """What stops these from being `draws` trustworthy draws in each chain."""
-        enough = min(400, len(self.points) * draws / 5)
         checks = {
             f"only {self.kept:.0%} of draws were in the NROY space": self.points.shape[1] < draws,
-            f"R-hat is {self.rhat:.3f}, above {MAX_RHAT}": self.rhat > MAX_RHAT,
-            f"the effective sample size is {self.ess:.0f}, under {enough:.0f}": self.ess < enough,
-            f"{self.divergent:.1%} of steps diverged": self.divergent > MAX_DIVERGENT,
+            "the importance weights are uneven": self.efficiency < MIN_EFFICIENCY,
         }
-        return [fault for fault, failed in checks.items() if failed]
-
-
-def _halves(points: Floats) -> Floats:
-    return points[0, : points.shape[1] // 2 * 2].reshape(2, -1, points.shape[-1])
+        own = [fault for fault, failed in checks.items() if failed]
+        return own + self.convergence.faults(len(self.points) * draws)
 
 
 def run_nuts(
@@ -107,7 +104,8 @@ def run_nuts(
         name: np.array([column(stats, key) for _, (stats,) in traces])
         for key, name in _STATISTICS.items()
     }
-    return _filtered("nuts", target, points, statistics, draws)
+    followed = np.array([column(stats, "logp") for _, (stats,) in traces])
+    return _resampled("nuts", target, points, statistics, draws, rng, followed)
 
 
 def run_smc(
@@ -119,28 +117,40 @@ def run_smc(
         for _ in progress(range(chains), "Tempering")
     ]
     points = np.array([target.points(rng.permutation(unit)) for unit in populations])
-    return _filtered("smc", target, points, {"diverging": np.zeros((chains, size), bool)}, draws)
+    statistics = {"diverging": np.zeros((chains, size), bool)}
+    return _resampled("smc", target, points, statistics, draws, rng)
 
 
-def _filtered(
-    sampler: str, target: Target, points: Floats, statistics: dict[str, np.ndarray], draws: int
+def _resampled(
+    sampler: str,
+    target: Target,
+    points: Floats,
+    statistics: dict[str, np.ndarray],
+    draws: int,
+    rng: np.random.Generator,
+    followed: Floats | None = None,
 ) -> Chains:
-    """Evenly spaced visits of each chain to the space: a Markov chain for the restricted law."""
+    """Each chain's visits to the space, evenly spaced by weight: a chain for the restricted law."""
     flat = points.reshape(-1, points.shape[-1])
     description = target.describe(flat)
-    inside = target.inside(description.values).reshape(points.shape[:2])
-    count = min(draws, inside.sum(axis=1).min())
-    chosen = np.array(
-        [
-            chain * len(row) + np.flatnonzero(row)[:: max(row.sum() // draws, 1)][:count]
-            for chain, row in enumerate(inside)
-        ]
-    )
+    inside, logs = description.inside, np.zeros(len(flat))
+    if followed is not None:
+        logs = target.log_ratio(flat, description, followed.ravel())
+    logs = np.where(inside, logs, -np.inf).reshape(points.shape[:2])
+    visits = np.isfinite(logs).sum(axis=1).min()
+    count = draws if visits >= _FEWEST_VISITS * draws else visits
+    chosen, efficiency = np.empty((len(points), 0), np.intp), 1.0
+    if count:
+        weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+        chosen = np.array([k * len(w) + resample(w, count, rng) for k, w in enumerate(weights)])
+        effective = weights.sum(axis=1) ** 2 / np.sum(weights**2, axis=1)
+        efficiency = float(effective.sum() / inside.sum())
     return Chains(
         sampler,
         flat[chosen],
-        Description(*({k: v[chosen] for k, v in group.items()} for group in description)),
+        description.take(chosen),
         {name: values.ravel()[chosen] for name, values in statistics.items()},
         float(inside.mean()),
         float(statistics["diverging"].mean()),
+        efficiency,
     )

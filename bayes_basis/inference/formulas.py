@@ -37,7 +37,7 @@ def _unpack(packed: Floats, x: Floats) -> tuple[Kernel, Floats, Floats]:
         part(packed, 1).reshape(q, d),
         part(packed, 2).reshape(q, d + 2, size),
         part(packed, 3).reshape(q, size),
-        part(packed, 4).reshape(q, size, size),
+        part(packed, 4).reshape(q, len(part(packed, 4)) // (q * size), size),
         part(packed, 5),
         part(packed, 6),
     )
@@ -52,12 +52,26 @@ def _unpack(packed: Floats, x: Floats) -> tuple[Kernel, Floats, Floats]:
 
 @_jit
 def moments(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
-    """Means and variances of the coefficients, from parameters in the user's units."""
+    """Means and variances of the coefficients, from parameters in the user's units.
+
+    A sketch has constant variances, which are multiplied here by exp Σ (b + c u) u over the inputs
+    u, less their centre.
+    """
     kernel, inputs, stretch = _unpack(packed, x)
-    count, q = len(inputs), len(kernel.variance)
+    (count, d), q, centre = inputs.shape, len(kernel.variance), part(packed, 12)
+    slope, curve = part(packed, 13), part(packed, 14)
     for e in range(count):
         mean, variance, of_mean, of_variance = moments_and_gradients(kernel, inputs[e])
         for k in range(q):
+            if len(centre):
+                exponent = 0.0
+                for j in range(d):
+                    u, b, c = inputs[e, j] - centre[j], slope[k * d + j], curve[k * d + j]
+                    exponent += (b + c * u) * u
+                    of_variance[k, j] = b + 2 * c * u
+                variance[k] *= math.exp(exponent)
+                for j in range(d):
+                    of_variance[k, j] *= variance[k]
             first, second = e * q + k, (count + e) * q + k
             value[first], value[second] = mean[k], variance[k]
             for j in range(len(x)):

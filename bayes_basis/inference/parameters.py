@@ -11,7 +11,7 @@ from pytensor.graph import Apply, Op
 from bayes_basis._types import Floats
 from bayes_basis.data import Ensemble, ParameterSpace
 from bayes_basis.data._messages import listing
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulator import Emulator, FieldEmulator
 from bayes_basis.inference.restricted import restricted_variables
 from bayes_basis.inference.steps import Call, Step, coefficient_calls, run_in_python
 from bayes_basis.matching import NROY
@@ -41,6 +41,7 @@ class Parameters(Mapping[str, Any]):
         self.space = source.space
         self.nroy = source if isinstance(source, NROY) else None
         self._moments: dict[tuple[Emulator, bytes], list[Call]] = {}
+        self.emulators: dict[Call, tuple[Emulator, Floats]] = {}  # what gives each call's moments
         if self.nroy:
             self._variables = restricted_variables(self.nroy)
         else:
@@ -48,7 +49,7 @@ class Parameters(Mapping[str, Any]):
             self._variables = {k: model.register_rv(prior.distribution(), k) for k, prior in priors}
         for variable in self._variables.values():
             variable.tag.parameters = self
-        self.walls: list[Call] = []
+        self.walls: dict[BasisWave, Call] = {}
         if self.nroy:
             self._add_wall(self.nroy)
 
@@ -68,9 +69,13 @@ class Parameters(Mapping[str, Any]):
         """The emulator's moments here, shared so that they are computed once for each gradient."""
         key = emulator, settings.tobytes()
         if key not in self._moments:
-            inputs = scalars(self, emulator.ensemble.space)
-            self._moments[key] = coefficient_calls(emulator, settings, inputs)
+            self._moments[key] = coefficient_calls(emulator, settings, self.ordered(emulator))
+            self.emulators[self._moments[key][0]] = emulator, settings
         return self._moments[key]
+
+    def ordered(self, emulator: FieldEmulator) -> tuple[Any, ...]:
+        """The variables in the order of the emulator's parameters."""
+        return scalars(self, emulator.ensemble.space)
 
     def _add_wall(self, nroy: NROY) -> None:
         """A hard wall, which carries the soft one that `sample` follows in its place."""
@@ -78,11 +83,11 @@ class Parameters(Mapping[str, Any]):
         for wave in nroy.waves:
             if isinstance(wave, BasisWave):
                 moments = self.moments(wave.emulator, settings_of(wave))[0]
-                self.walls.append(Call(Step.wall(wave), (moments,)))
-                terms.append(self.walls[-1].output[0])
+                self.walls[wave] = Call(Step.wall(wave), (moments,))
+                terms.append(self.walls[wave].output[0])
                 inside.append(terms[-1] >= 0)
             else:
-                inside.append(_Kept(wave)(pt.stack(scalars(self, wave.emulator.ensemble.space))))
+                inside.append(_Kept(wave)(pt.stack(self.ordered(wave.emulator))))
         name = "nroy"
         while pm.modelcontext(None).name_for(name) in pm.modelcontext(None).named_vars:
             name += "_wall"

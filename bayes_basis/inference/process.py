@@ -86,7 +86,7 @@ class FieldProcess:
             [*map(self.emulator.cautious_covariance, np.split(inputs, len(rows)))]
         )
         variances, axes = np.linalg.eigh(covariances * self.inflation[:, None, None])
-        mean = kernel.moments(inputs)[0].reshape(len(rows), len(settings), -1)
+        mean = kernel.means(inputs).reshape(len(rows), len(settings), -1)
         return mean, axes * np.sqrt(variances.clip(0))[..., None, :]
 
     def outside_variance(self, experiment: int, geometry: Geometry) -> float:

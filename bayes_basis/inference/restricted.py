@@ -22,7 +22,7 @@ _POOL = 4000
 
 def restricted_variables(nroy: NROY) -> dict[str, Any]:
     """A variable for each parameter in the current model. They share one draw of the space."""
-    unit = nroy.region.sample(64, np.random.default_rng(nroy.seed))
+    unit = nroy.region.population(64, np.random.default_rng(nroy.seed))
     central = unit[[np.sum((unit - np.median(unit, axis=0)) ** 2, axis=1).argmin()]]
     start, point = nroy.space.from_unit(central)[0], _Point(nroy)(pm.Uniform.dist(0.0, 1.0))
     return {

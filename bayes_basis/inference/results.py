@@ -13,8 +13,7 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.emulator.prediction import MAX_VALUES
 from bayes_basis.inference.chains import Chains
 from bayes_basis.inference.likelihood import Evidence
-from bayes_basis.inference.targets import TapeTarget, Target
-from bayes_basis.matching.nroy import prior_population
+from bayes_basis.inference.targets import Target
 
 SHOWN_CELLS = 2000  # in the groups for predictive checks
 # Prior sensitivity needs the joint log likelihood, which az.loo would take for one observation.
@@ -55,7 +54,7 @@ class Recorder:
         return faults
 
     def tree(self, chains: Chains, rng: np.random.Generator) -> xr.DataTree:
-        target, (values, log_prior, log_likelihood) = self.target, chains.description
+        target, (values, log_prior, log_likelihood, _) = self.target, chains.description
         shape = chains.points.shape[:2]
         groups = {"sample_stats": self._dataset(chains.statistics)}
         if chains.points.size:
@@ -73,15 +72,15 @@ class Recorder:
         if target.evidence:
             log_likelihood = log_likelihood | {NOT_POINTWISE: np.zeros(shape)}
         groups["log_likelihood"] = self._dataset(log_likelihood)
-        if prior := self._prior(rng):
+        if prior := target.prior(_PRIOR_DRAWS, rng):
             groups["prior"] = self._dataset({name: draws[None] for name, draws in prior.items()})
         attrs = {
             "sampler": chains.sampler,
             "random_seed": str(self.seed),
             "share_kept": chains.kept,
-            "share_divergent": chains.divergent,
-            "max_rhat": chains.rhat,
-            "min_ess": chains.ess,
+            "share_divergent": chains.convergence.divergent,
+            "max_rhat": chains.convergence.rhat,
+            "min_ess": chains.convergence.ess,
             "versions": ", ".join(f"{name} {version(name)}" for name in _LIBRARIES),
         }
         for name, evidence in target.evidence.items():
@@ -143,24 +142,6 @@ class Recorder:
             )
         groups = {"observed_data": observed, "posterior_predictive": replicates}
         return {name: group for name, group in groups.items() if group}
-
-    def _prior(self, rng: np.random.Generator) -> dict[str, Floats]:
-        """Draws from the prior, restricted to the NROY space, if it can be drawn from."""
-        target = self.target
-        if isinstance(target, TapeTarget):
-            return target.describe(target.points(target.population(_PRIOR_DRAWS, rng))).values
-        if any(isinstance(v.owner.op, pm.Flat | pm.HalfFlat) for v in target.variables):
-            return {}
-        prior: dict[Any, Floats] = {}
-        for each in target.parameters:
-            source = prior_population(each.space, each.nroy, _PRIOR_DRAWS, rng)[0]
-            prior |= dict(zip(each.values(), each.space.from_unit(source).T, strict=True))
-        given, others = list(prior), [v for v in target.variables if v not in prior]
-        seed = int(rng.integers(2**31))
-        draw = pm.compile(given, others, seed, mode="FAST_COMPILE", on_unused_input="ignore")
-        draws = [draw(*(prior[v][i] for v in given)) for i in range(_PRIOR_DRAWS)]
-        prior |= dict(zip(others, map(np.array, zip(*draws, strict=True)), strict=True))
-        return {variable.name: values for variable, values in prior.items()}
 
 
 def _evenly(size: int, count: int) -> Ints:

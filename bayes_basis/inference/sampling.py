@@ -9,21 +9,25 @@ import xarray as xr
 from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp
 
+from bayes_basis._convergence import MAX_DIVERGENT
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulator import Emulator
 from bayes_basis.emulator.prediction import check_count
-from bayes_basis.inference.chains import MAX_DIVERGENT, Chains, run_nuts, run_smc
+from bayes_basis.inference.chains import MIN_EFFICIENCY, Chains, run_nuts, run_smc
+from bayes_basis.inference.graph_target import GraphTarget
 from bayes_basis.inference.likelihood import FieldLikelihood
 from bayes_basis.inference.parameters import Parameters
 from bayes_basis.inference.results import Recorder
-from bayes_basis.inference.targets import STIFFNESS, Target, target_of
+from bayes_basis.inference.tape_target import TapeTarget
+from bayes_basis.inference.targets import STIFFNESS, Target
 from bayes_basis.matching import NROY
 from bayes_basis.matching.nroy import POPULATION, check_wave
 from bayes_basis.matching.search import temper
 
 _MAX_TEMPERED = 30  # dimensions in which a population can be trusted to weigh modes
 _SPLIT = 1.2  # an R-hat that longer chains will not mend
+_AMPLE_ESS = 1000  # at which R-hat seldom passes its limit by chance
 _MAX_LENGTH = 30  # times the draws asked for
 
 
@@ -139,6 +143,14 @@ def sample(
     return idata
 
 
+def target_of(model: Any) -> Target:
+    """The quickest exact way to evaluate the model."""
+    if not model.free_RVs:
+        raise ValueError("Expected a model with variables to sample. Add bb.Parameters(...).")
+    target = TapeTarget(model)
+    return target if target.is_whole_model() else GraphTarget(model)
+
+
 def _attempts(
     target: Target, draws: int, tune: int, chains: int, accept: float, rng: np.random.Generator
 ) -> Iterator[tuple[Chains, list[str]]]:
@@ -146,29 +158,38 @@ def _attempts(
     size = max(POPULATION, 16 * min(target.size, 256))
     search = temper(target.log_weight, target.population(size, rng), rng, moves=1.5)
     population, weighable = target.points(search.unit[-1]), target.size <= _MAX_TEMPERED
-    inside = target.inside(target.describe(population).values)
-    population = population[inside] if inside.sum() > 50 else population
-    starts = _spread(population, chains, rng)
+    description = target.describe(population)
+    share_inside = description.inside.mean()
+    if description.inside.sum() > 50:
+        population, description = (
+            population[description.inside],
+            description.take(description.inside),
+        )
+    starts, guide = _spread(population, chains, rng), target.guide(population, description)
     walled = any(each.nroy for each in target.parameters)
-    thinning, share, stiffness = 1, 0.8 if walled else 1.0, STIFFNESS
+    thinning, share, stiffness = 1.0, 0.8 if walled or guide is not target else 1.0, STIFFNESS
     for _ in range(4):
         length = int(draws * min(thinning / share, _MAX_LENGTH))
         options = {"tune": tune, "target_accept": accept, "adaptation": "low_rank"}
-        result = run_nuts(target, starts, draws, length, stiffness, rng, **options)
-        faults, complete = result.faults(draws), result.points.shape[1] == draws
+        result = run_nuts(guide, starts, draws, length, stiffness, rng, **options)
+        rhat, ess, divergent = result.convergence
+        complete = result.points.shape[1] == draws
         missed = weighable and complete and _misses(result.points, population)
-        yield result, faults + ["the chains miss mass that the search found"] * missed
-        if weighable and (missed or (complete and result.rhat > _SPLIT)):
+        yield result, result.faults(draws) + ["the chains miss mass that the search found"] * missed
+        if guide is not target and (result.efficiency < MIN_EFFICIENCY or not complete):
+            guide = target
+            continue
+        if weighable and (missed or (complete and rhat > _SPLIT)):
             break
-        if result.divergent > MAX_DIVERGENT:
-            accept, tune = 1 - (1 - accept) / 4, 2 * tune
-        elif complete:
-            thinning, tune = 3 * thinning, 2 * tune
+        if divergent > MAX_DIVERGENT:
+            accept = 1 - (1 - accept) / 4
+        if complete and result.convergence._replace(divergent=0.0).faults(chains * draws):
+            thinning, tune = thinning * np.clip(_AMPLE_ESS / max(ess, 1), 2, 8), 2 * tune
         if walled:
-            share = max(result.kept, 0.01) * (0.9 if complete else 0.7)
+            share = min(share, max(result.kept, 0.01) * (0.9 if complete else 0.7))
             stiffness *= 10 if result.kept < 0.3 else 1
     for effort in (1, 3) if weighable else ():
-        size = int(effort * max(2 * draws, 2000) / max(inside.mean(), 0.1))
+        size = int(effort * max(2 * draws, 2000) / max(share_inside, 0.1))
         result = run_smc(target, chains, draws, size, 3 * effort, rng)
         far = target.beyond_reach(result.points)
         yield result, result.faults(draws) + ["the data contradict a prior outright"] * far

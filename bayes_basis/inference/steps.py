@@ -27,11 +27,13 @@ from pytensor.link.numba.dispatch.basic import (
     register_funcify_default_op_cache_key,
 )
 
+from bayes_basis._compiled import SOURCE_DIGEST
 from bayes_basis._types import Floats
-from bayes_basis.basis import Misfit, theorem
-from bayes_basis.emulator import Emulator, correlation, kernel, lapack
+from bayes_basis.basis import Misfit
+from bayes_basis.emulator import Emulator
 from bayes_basis.inference import formulas, packing
 from bayes_basis.inference.packing import pack, part
+from bayes_basis.inference.sketch import Sketch
 from bayes_basis.matching.wave import BasisWave
 
 MOMENTS, COVARIANCES, WALL, LIKELIHOOD, JOINT_LIKELIHOOD, TABLE = range(6)
@@ -41,8 +43,7 @@ POINTER = types.CPointer(types.float64)
 @cache
 def compiled(formula: int) -> Any:
     """The C function (packed, x, value, jacobian) of one formula."""
-    modules = (formulas, packing, kernel, correlation, lapack, theorem)
-    source = "".join(map(inspect.getsource, modules))
+    source = "".join([SOURCE_DIGEST, *map(inspect.getsource, (formulas, packing))])
     # numba watches this file alone, but its cache key includes what a function closes over.
     version = int(sha256(source.encode()).hexdigest()[:8], 16)
 
@@ -83,7 +84,14 @@ class Step:
         return int(part.py_func(self.packed, 0)[1])
 
     @classmethod
-    def moments(cls, emulator: Emulator, settings: Floats, *, between: bool = False) -> Self:
+    def moments(
+        cls,
+        emulator: Emulator,
+        settings: Floats,
+        *,
+        between: bool = False,
+        sketch: Sketch | None = None,
+    ) -> Self:
         """Means and variances at each row of controls, or the covariances `between` rows."""
         space, count = emulator.ensemble.space, len(settings)
         (q, size), d = emulator.cautious_kernel.weights.shape, len(space.columns)
@@ -91,7 +99,8 @@ class Step:
         n_outputs = q * count * (count - 1) // 2 if between else 2 * q * count
         sizes = [len(space.names), n_outputs, count, q, size, d]
         scaling, shared = (space.log, space.centre, space.width), emulator.mean_variance
-        packed = pack(sizes, *emulator.cautious_kernel, *scaling, inputs, emulator.caution * shared)
+        processes, *surface = sketch or (emulator.cautious_kernel, (), (), ())
+        packed = pack(sizes, *processes, *scaling, inputs, emulator.caution * shared, *surface)
         return cls(COVARIANCES if between else MOMENTS, packed)
 
     @classmethod

@@ -142,8 +142,8 @@ class CellWave(Wave):
                 start, width = start + width, min(4 * width, _BATCH // _POINTS)
 
     def _moments(self, target: Target, rows: slice, values: Floats) -> tuple[Floats, Floats]:
-        values = np.hstack([values, np.tile(target.setting, (len(values), 1))])
-        inputs, operator = self.emulator.ensemble.space.inputs(values), target.operator[rows]
+        inputs = self.emulator.ensemble.space.inputs(values, target.setting)
+        operator = target.operator[rows]
         if operator.nnz == operator.shape[0] and (operator.data == 1).all():
             return self.emulator.field_moments(inputs, operator.indices.astype(np.intp))
         cells: Ints = np.unique(operator.indices).astype(np.intp)

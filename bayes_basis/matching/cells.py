@@ -65,7 +65,7 @@ def match_cells(
     cutoff = max(least, wave.held_out_threshold(rng)) if threshold == "calibrated" else least
     wave = replace(wave, cutoff=cutoff)
 
-    nroy = NROY((*(within.waves if within else ()), wave), int(rng.integers(2**31)))
+    nroy = NROY.after(within, wave, rng)
     start, _ = prior_population(space, within, POPULATION, rng)
     if (best := nearest_miss(nroy, start, start, rng)) is not None:
         raise _empty(wave, space.from_unit(best), least)

@@ -77,7 +77,7 @@ def history_match(
         matches.append(tuple(row))
 
     wave = BasisWave(emulator, observations, bound, tuple(matches))
-    nroy = NROY((*(within.waves if within else ()), wave), int(rng.integers(2**31)))
+    nroy = NROY.after(within, wave, rng)
     if (best := nearest_miss(nroy, np.vstack(found), start, rng)) is not None:
         raise _empty(wave, [credible[0] for credible in views], risk, best)
     return nroy

@@ -38,9 +38,7 @@ class Match:
     limit: float = np.inf
 
     def inputs(self, values: Floats) -> Floats:
-        if len(self.setting):
-            values = np.hstack([values, np.tile(self.setting, (len(values), 1))])
-        return self.emulator.ensemble.space.inputs(values)
+        return self.emulator.ensemble.space.inputs(values, self.setting)
 
     def moments(self, values: Floats) -> tuple[Floats, Floats]:
         return self.emulator.cautious_kernel.moments(self.inputs(values))

@@ -137,13 +137,27 @@ class NROY:
         wave, rng = self.waves[-1], np.random.default_rng(random_seed)
         if not isinstance(wave, BasisWave):
             raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
-        return outlook(wave.match, self.space.from_unit(self.region.sample(_CANDIDATES, rng)), rng)
+        values = self.space.from_unit(self.region.population(_CANDIDATES, rng))
+        return outlook(wave.match, values, rng)
 
     def up_to(self, wave: int) -> "NROY":
         """The space as it was after that wave, counting from 1."""
         if not 1 <= wave <= len(self.waves):
             raise ValueError(f"Expected a wave from 1 to {len(self.waves)}, but got {wave}.")
-        return self if wave == len(self.waves) else NROY(self.waves[:wave], self.seed)
+        return self if wave == len(self.waves) else self._earlier.up_to(wave)
+
+    @classmethod
+    def after(cls, within: "NROY | None", wave: Wave, rng: np.random.Generator) -> "NROY":
+        """The part of `within` that `wave` keeps. It remembers what is known of `within`."""
+        if within is None:
+            return cls((wave,), int(rng.integers(2**31)))
+        nroy = cls((*within.waves, wave), within.seed)
+        vars(nroy)["_earlier"] = within
+        return nroy
+
+    @cached_property
+    def _earlier(self) -> "NROY":
+        return NROY(self.waves[:-1], self.seed)
 
     @cached_property
     def region(self) -> Region:
@@ -152,12 +166,15 @@ class NROY:
 
     def score(self, values: Floats, limit: float = np.inf) -> Floats:
         """The largest `Wave.score`, which is at most 1 inside."""
-        scores = self.waves[0].score(self._for_wave(self.waves[0], values), limit)
+        scores = self.wave_score(self.waves[0], values, limit)
         for wave in self.waves[1:]:
             live = scores <= limit
-            later = wave.score(self._for_wave(wave, values[live]), limit)
-            scores[live] = np.maximum(scores[live], later)
+            scores[live] = np.maximum(scores[live], self.wave_score(wave, values[live], limit))
         return scores
+
+    def wave_score(self, wave: Wave, values: Floats, limit: float = np.inf) -> Floats:
+        """One wave's `Wave.score`, at values in the order of this space."""
+        return wave.score(self._for_wave(wave, values), limit)
 
     def score_unit(self, unit: Floats, limit: float = np.inf) -> Floats:
         """`score` at prior quantiles."""
@@ -207,7 +224,7 @@ def prior_population(
     if within is None:
         return fill_cube(n, len(space.names), rng), lambda unit: np.ones(len(unit), bool)
     return (
-        reorder(within.region.sample(n, rng), within.space, space),
+        reorder(within.region.population(n, rng), within.space, space),
         lambda unit: within.score_unit(reorder(unit, space, within.space), 1.0) <= 1,
     )
 

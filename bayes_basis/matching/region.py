@@ -14,7 +14,8 @@ from bayes_basis.matching.search import Score, descend, fill_cube, inside
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
 _POPULATIONS, _POPULATION = 4, 1500
-_REJECTION_BUDGET = 2e6  # evaluations, or 200 for each point wanted
+_REJECTION_BUDGET = 5e5  # evaluations, or 200 for each point wanted
+_EASY = 0.04  # a share at which rejection costs no more than Markov moves
 
 
 class Volume(NamedTuple):
@@ -42,32 +43,47 @@ class Region:
     def volume(self) -> Volume:
         return self._survey[0]
 
-    @property
-    def found(self) -> Floats:
-        """The uniform points that measuring the volume turned up."""
-        return self._survey[1]
-
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         """Uniform points: exact by rejection where that is affordable, else by Markov moves."""
-        volume, known = self._survey
-        if not len(known):
+        if n / self._fraction() <= max(_REJECTION_BUDGET, 200 * n):
+            return self._by_rejection(n, rng)
+        size = max(n, _POPULATION)
+        # Enough moves that no two copies of a point are left together.
+        return self._multiplied(size, 10 + np.log(size), rng)[:n]
+
+    def population(self, n: int, rng: np.random.Generator) -> Floats:
+        """Uniform points that need not be independent, to start a search or to draw a figure.
+
+        Where rejection is dear, they are those that measuring the volume turned up.
+        """
+        if self._fraction() >= _EASY:
+            return self._by_rejection(n, rng)
+        found = self._survey[1]
+        return rng.permutation(found)[:n] if len(found) >= n else self._multiplied(n, 2, rng)
+
+    def _fraction(self) -> float:
+        if not self.volume.fraction:
             raise ValueError(
                 "The NROY space is empty, or too small to find, so there are no points to give. "
                 "Increase the discrepancy, or widen the priors."
             )
-        if n / volume.fraction <= max(_REJECTION_BUDGET, 200 * n):
-            found, count = [], 0
-            while count < n:
-                size = int(np.clip(1.1 * (n - count) / volume.fraction, 256, _LAST_BATCH))
-                unit = rng.random((size, self.n_dimensions)).clip(EDGE)
-                found.append(unit[self.score(unit, 1.0) <= 1])
-                count += len(found[-1])
-            return np.vstack(found)[:n]
-        size = max(n, _POPULATION)
-        unit = rng.permutation(known)[resample(np.ones(len(known)), size, rng)]
-        moves = 10 + np.log(size)  # enough that no two copies of a point are left together
-        unit, _ = move(unit, np.zeros(size), lambda u: self.score(u, 1.0), inside, rng, moves)
-        return rng.permutation(unit)[:n]
+        return self.volume.fraction
+
+    def _by_rejection(self, n: int, rng: np.random.Generator) -> Floats:
+        found, count = [], 0
+        while count < n:
+            size = int(np.clip(1.1 * (n - count) / self.volume.fraction, 256, _LAST_BATCH))
+            unit = rng.random((size, self.n_dimensions)).clip(EDGE)
+            found.append(unit[self.score(unit, 1.0) <= 1])
+            count += len(found[-1])
+        return np.vstack(found)[:n]
+
+    def _multiplied(self, n: int, moves: float, rng: np.random.Generator) -> Floats:
+        """Markov moves part copies of the known points, and keep them uniform."""
+        found = self._survey[1]
+        unit = rng.permutation(found)[resample(np.ones(len(found)), n, rng)]
+        unit, _ = move(unit, np.zeros(n), lambda u: self.score(u, 1.0), inside, rng, moves)
+        return rng.permutation(unit)
 
     @cached_property
     def _survey(self) -> tuple[Volume, Floats]:

@@ -81,8 +81,7 @@ def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
     setting, observations = nroy.observations.experiments()[0]
     alignment = observations.align(emulator.ensemble)
     values = space.from_unit(survey(nroy).unit[:_MOST_RUNS])
-    controls = np.tile(read_columns(setting, space.controls).ravel(), (len(values), 1))
-    inputs = space.inputs(np.hstack([values, controls]))
+    inputs = space.inputs(values, read_columns(setting, space.controls))
 
     shown, ensembles = views(alignment.layout, fields, at), list(_new_runs(nroy, alignment))
     widths = [min(len(ensembles), 2) + 2 if view.spatial else 1 for view in shown]

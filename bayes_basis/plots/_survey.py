@@ -14,8 +14,8 @@ from scipy.ndimage import gaussian_filter, minimum_filter
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import ParameterSpace
 from bayes_basis.matching import NROY
-from bayes_basis.matching.moves import EDGE, move, resample
-from bayes_basis.matching.search import descend, fill_cube, inside
+from bayes_basis.matching.moves import EDGE
+from bayes_basis.matching.search import descend, fill_cube
 
 _TRIALS = 50_000  # of rejection sampling
 _POPULATION, _POINTS = 2000, 12_000
@@ -37,20 +37,9 @@ _surveys: WeakKeyDictionary[NROY, Survey] = WeakKeyDictionary()
 def survey(nroy: NROY) -> Survey:
     """The sample that all figures of `nroy` share."""
     if nroy not in _surveys:
-        rng = np.random.default_rng(nroy.seed)
-        # Where rejection is dear, start from the points that measuring the volume turned up.
-        unit, size = nroy.region.found, int(min(_TRIALS * nroy.fraction, _POINTS))
-        if size >= _POPULATION or not len(unit):
-            unit = nroy.region.sample(max(size, _POPULATION), rng)
-        else:
-            unit = rng.permutation(unit)[: 2 * _POPULATION]
-        scores = nroy.score_unit(unit)
-        if len(unit) < _POPULATION:  # Markov moves multiply uniform points, and keep them uniform
-            copies = resample(np.ones(len(unit)), _POPULATION, rng)
-            score, order = partial(nroy.score_unit, limit=1), rng.permutation(_POPULATION)
-            unit, scores = move(unit[copies], scores[copies], score, inside, rng, moves=1)
-            unit, scores = unit[order], scores[order]
-        _surveys[nroy] = Survey(unit, scores)
+        size = int(np.clip(_TRIALS * nroy.fraction, _POPULATION, _POINTS))
+        unit = nroy.region.population(size, np.random.default_rng(nroy.seed))
+        _surveys[nroy] = Survey(unit, nroy.score_unit(unit))
     return _surveys[nroy]
 
 

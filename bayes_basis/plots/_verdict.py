@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from bayes_basis._convergence import MAX_RHAT, Convergence
 from bayes_basis._display import count, names, number, percent
 from bayes_basis.emulator.validation import Validation
 from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError
@@ -16,7 +17,6 @@ from bayes_basis.matching.wave import BasisWave
 from bayes_basis.plots._calibration import parameter_draws, posterior_of, scalars
 from bayes_basis.plots._survey import survey
 
-_MAX_RHAT, _MAX_DIVERGENT = 1.01, 0.005
 _LEARNED = 0.25  # of the prior's variance removed, on the scale of its quantiles
 _MOST_SERIES, _CHECKED = 200, 500
 
@@ -78,32 +78,36 @@ def diagnostics(idata: xr.DataTree) -> pd.DataFrame:
         values = values[..., np.flatnonzero(np.ptp(values, axis=(0, 1)) > 0)]
         if values.size:
             values = values[..., :: -(-values.shape[-1] // _MOST_SERIES)]
-            half = values.shape[1] // 2  # one chain is compared with itself
-            chains = values if len(values) > 1 else np.stack([values[0, :half], values[0, -half:]])
+            rhat, ess, _ = Convergence.of(values)
             rows[name] = {
-                "R-hat": np.max(array_stats.rhat(chains, 0, 1)),
-                "bulk ESS": np.min(array_stats.ess(values, 0, 1)),
+                "R-hat": rhat,
+                "bulk ESS": ess,
                 "tail ESS": np.min(array_stats.ess(values, 0, 1, method="tail", prob=(0.05, 0.95))),
             }
     return pd.DataFrame.from_dict(rows, "index", columns=["R-hat", "bulk ESS", "tail ESS"])
 
 
 def convergence(idata: xr.DataTree | None, table: pd.DataFrame | None, nroy: NROY) -> Answer:
-    """Judged from the draws themselves, since they may come from any sampler."""
+    """Judged from the draws themselves, since they may come from any sampler.
+
+    Where it is known which variables were sampled, those derived from them do not count: among
+    hundreds of cells, some R-hat would be high by chance.
+    """
     question = "Did sampling converge?"
     if idata is None or table is None:
         return Answer(question, "neutral", "Not run", "No calibration was given to this report.")
     draws = parameter_draws(idata, nroy.space)
+    if "log_prior" in idata.children:
+        table = table[table.index.isin([*idata["log_prior"].data_vars, *nroy.space.names])]
     rhat, ess = table["R-hat"].max(skipna=False), table["bulk ESS"].min(skipna=False)
     statistics: Any = idata.children.get("sample_stats", {})
     divergent = float(statistics["diverging"].mean()) if "diverging" in statistics else 0.0
     detail = (
-        f"In {count(len(draws), 'draw')}, the worst R-hat is {rhat:.3f} (at most {_MAX_RHAT} is "
+        f"In {count(len(draws), 'draw')}, the worst R-hat is {rhat:.3f} (at most {MAX_RHAT} is "
         f"good), the least effective sample size is {ess:,.0f}, and {percent(divergent)} diverged."
     )
     moving = set(nroy.space.names) <= set(table.index)
-    enough = ess >= min(400, len(draws) / 5)
-    if not (moving and enough and rhat <= _MAX_RHAT and divergent <= _MAX_DIVERGENT):
+    if not moving or Convergence(rhat, ess, divergent).faults(len(draws)):
         return Answer(question, "bad", "No", f"{detail} Do not use these draws.")
     some = nroy.space.frame(draws[:: -(-len(draws) // _CHECKED)])
     if (outside := 1 - nroy.contains(some).mean()) > 0.05:

@@ -11,8 +11,9 @@ from scipy.stats import multivariate_normal
 from tqdm import tqdm
 
 import bayes_basis as bb
+from bayes_basis.inference.sampling import target_of
 from bayes_basis.inference.tape import log_density
-from bayes_basis.inference.targets import TapeTarget, target_of
+from bayes_basis.inference.tape_target import TapeTarget
 
 
 def build(emulator, observations, source=None):

@@ -118,7 +118,7 @@ def test_arviz_reads_the_result(idata, tmp_path):
 
 
 def test_failed_checks_raise_with_the_draws(toy, monkeypatch):
-    monkeypatch.setattr("bayes_basis.inference.chains.MAX_RHAT", 0.5)
+    monkeypatch.setattr("bayes_basis._convergence.MAX_RHAT", 0.5)
     monkeypatch.setattr("bayes_basis.inference.sampling._MAX_TEMPERED", 0)
     with pytest.raises(bb.SamplingError, match="R-hat") as caught:
         bb.calibrate(toy.emulator, toy.observations, draws=50, tune=50, chains=2, random_seed=0)

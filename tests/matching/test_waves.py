@@ -21,7 +21,7 @@ def test_a_later_wave_lies_inside_the_earlier_one(bump, waves):
     assert two.contains(bump.truth).all()
     assert one.contains(two.sample(200, random_seed=0)).all()
     assert two.fraction < 0.2 * one.fraction
-    assert two.up_to(1).fraction == pytest.approx(one.fraction, rel=0.25)
+    assert two.up_to(1).volume == bb.NROY(two.waves, two.seed).up_to(1).volume == one.volume
 
 
 def test_the_wave_and_field_that_ruled_a_point_out_are_named(bump, waves):
