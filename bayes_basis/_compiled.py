@@ -1,4 +1,4 @@
-"""The decorator for the emulator's compiled functions, which call each other across files."""
+"""The decorator for compiled functions that call each other across files."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,10 +8,10 @@ from typing import Any, cast
 from numba import njit
 
 _FILES = (
+    "_lapack.py",
     "basis/theorem.py",
     "emulator/correlation.py",
     "emulator/kernel.py",
-    "emulator/lapack.py",
     "emulator/process.py",
     "emulator/tiles.py",
 )

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from threading import current_thread, main_thread
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
+
+_LARGE = 500
+_withheld: list[int] = []  # the number of threads that BLAS had, while it is kept to one
 
 
 @cache
@@ -23,14 +26,32 @@ def thread_count() -> int:
     """
     if current_thread() is not main_thread():
         return 1
+    if _withheld:
+        return _withheld[0]
     return min((pool["num_threads"] for pool in _blas().info()), default=os.cpu_count() or 1)
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Keep BLAS to one thread, which is faster on small matrices and inside our own threads."""
-    with _blas().limit(limits=1) if thread_count() > 1 else nullcontext():
+    """Keep BLAS to one thread, and leave the cores to threads of our own."""
+    if (count := thread_count()) == 1 or _withheld:
         yield
+        return
+    _withheld.append(count)
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _withheld.clear()
+
+
+def small_matrices(size: int) -> AbstractContextManager[None]:
+    """`single_threaded_blas`, unless matrices of this size gain from its threads.
+
+    NumPy and SciPy each have a BLAS, whose idle threads spin. Alternating between the two then
+    makes a small factorisation ten times as slow.
+    """
+    return single_threaded_blas() if size < _LARGE else nullcontext()
 
 
 def stream_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

@@ -38,7 +38,6 @@ INTERNAL = {
     "moments",
     "multiply",
     "region",
-    "residual_variance",
     "score",
     "score_unit",
     "source",

@@ -1,7 +1,7 @@
 """The basis as users see it: labelled vectors, projection and reconstruction error."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.linalg import orth
 
 from bayes_basis._display import basis_summary, representations
+from bayes_basis._linalg import svd
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Span
 from bayes_basis.basis.selection import Components
@@ -41,16 +42,17 @@ class Basis:
         """q."""
         return self.subspace.n_vectors
 
-    @cached_property
+    @property
     def matrix(self) -> Floats:
         """Γ, one vector a row, on the emulated scale."""
-        return self.span.combine(self.subspace.weights)
+        return self._loadings[0, :-1]
 
     @cached_property
-    def residual_variance(self) -> Floats:
-        """The diagonal of Var[ε]."""
-        root = self.subspace.residual_root
-        return self.span.cellwise(lambda fields: np.sum(root(fields) ** 2, axis=0))
+    def _loadings(self) -> Floats:
+        """The rows Γ and μ, which give a mean, and the rows Γ² and diag Var[ε], for a variance."""
+        loadings = self.span.cellwise(partial(_loadings, self.subspace))
+        loadings[0, -1] += self.span.mean
+        return loadings
 
     @property
     def vectors(self) -> Labelled:
@@ -76,11 +78,9 @@ class Basis:
         self, mean: Floats, variance: Floats, cells: Ints | slice = slice(None)
     ) -> tuple[Floats, Floats]:
         """Each cell's mean and variance, from those of independent coefficients."""
-        vectors = self.matrix[:, cells]
-        means, variances = mean @ vectors, variance @ vectors**2
-        means += self.span.mean[cells]
-        variances += self.residual_variance[cells]
-        return means, variances
+        of_mean, of_variance = self._loadings[:, :, cells]
+        ones = np.ones((len(mean), 1))
+        return np.hstack([mean, ones]) @ of_mean, np.hstack([variance, ones]) @ of_variance
 
     def project(self, observations: Observations) -> pd.Series:
         """The coefficients that come closest to the observations in the W norm (equation 3)."""
@@ -109,7 +109,7 @@ class Basis:
         geometry = self.span.measure(alignment)
         runs, vectors = geometry.rows[self.subspace.runs], self.subspace.weights @ geometry.rows
         own = orth(vectors.T / np.linalg.norm(vectors, axis=1).clip(1e-300))
-        own = np.linalg.svd(runs @ own, full_matrices=len(runs) < own.shape[1]).Vh @ own.T
+        own = svd(runs @ own, complete=True)[2] @ own.T
         rest = Components.of(runs - runs @ own.T @ own).axes
         frame = np.linalg.qr(np.vstack([own, rest]).T).Q
         target = geometry.observed @ frame
@@ -151,6 +151,13 @@ class Basis:
     @property
     def _index(self) -> pd.Index:
         return pd.RangeIndex(1, self.n_vectors + 1, name="vector")
+
+
+def _loadings(subspace: Subspace, fields: Floats) -> Floats:
+    """`Basis._loadings` less the span's mean. That of a fold's runs is not quite the same."""
+    vectors, root = subspace.weights @ fields, subspace.residual_root(fields)
+    residual_variance = np.einsum("ij,ij->j", root, root)
+    return np.array([[*vectors, subspace.centre(fields)], [*vectors**2, residual_variance]])
 
 
 def check_metric(argument: str, value: object) -> None:

@@ -6,16 +6,19 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrt
 
-from bayes_basis._threads import map_threads
+from bayes_basis._batches import BATCH, batches, slices
+from bayes_basis._lapack import triangularise_rows
+from bayes_basis._linalg import svd
+from bayes_basis._threads import map_threads, small_matrices, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.cov import Factor
+from bayes_basis.cov.factors.base import Diagonal
 from bayes_basis.data import Alignment
 from bayes_basis.data.lazy import convert_runs, fetch, is_lazy, map_cells
 
-_BATCH = 2**22  # numbers transformed at a time
-_PANEL = 2048  # cells factorised at a time, to stay in cache
+_THREAD_WORK = 2**17  # numbers below which whitening is not worth a thread
+_PANEL = 4096  # cells factorised at a time, to stay in cache
 
 
 def compress(rows: Floats) -> Floats:
@@ -28,14 +31,14 @@ def compress(rows: Floats) -> Floats:
         return fetch(rows)
     if is_lazy(rows):
         return _merge(map_cells(compress, rows))
-    step = max(_PANEL, 16 * count)
 
-    def factorise(start: int) -> Floats:
-        panel = rows[:, start : start + step].T
-        packed, _, _ = dgeqrt(min(32, *panel.shape), panel)
-        return np.triu(packed[:count]).T
+    def factorise(cells: slice) -> Floats:
+        panel = np.array(rows[:, cells], float, order="C")
+        triangularise_rows(panel)
+        return np.tril(panel[:, :count])
 
-    return compress(np.hstack(map_threads(factorise, range(0, size, step))))
+    with small_matrices(count):
+        return compress(np.hstack(map_threads(factorise, slices(size, max(_PANEL, 16 * count)))))
 
 
 def _merge(pieces: Iterator[Floats]) -> Floats:
@@ -43,7 +46,7 @@ def _merge(pieces: Iterator[Floats]) -> Floats:
     held = []
     for piece in pieces:
         held.append(piece)
-        if len(held) > 16:
+        if len(held) > 32:
             held = [compress(np.hstack(held))]
     return compress(np.hstack(held))
 
@@ -86,10 +89,10 @@ class Geometry:
         )
 
     @classmethod
-    def split(cls, coordinates: Floats, count: int, factor: Factor) -> list[Self]:
-        """One geometry for each row of whitened `coordinates` after the first `count`."""
-        rows, targets = coordinates[:count], coordinates[count:]
-        _, spread, frame = np.linalg.svd(rows, full_matrices=False)
+    def split(cls, whitened: Floats, count: int, factor: Factor) -> list[Self]:
+        """One geometry for each of the `whitened` fields after the first `count`."""
+        rows, targets = np.vsplit(compress(whitened), [count])
+        _, spread, frame = svd(rows)
         rank = np.count_nonzero(spread > 1e-13 * spread[0])
         frame = frame[: int(np.clip(rank, 1, factor.size))]
         rows, inside = rows @ frame.T, targets @ frame.T
@@ -142,18 +145,28 @@ class Span:
     def whiten(self, alignment: Alignment, factor: Factor, targets: Floats) -> Floats:
         """The fields as observed, then `targets` less the observed mean, all whitened.
 
-        The result is lazy if the runs are. `compress` takes it either way.
+        The result is for `Geometry.split`. It may be lazy, or already compressed.
         """
-        centre = alignment.observe(self.mean[None])
+        centre, cells = alignment.observe(self.mean[None]), alignment.selection
+        once_each = cells is not None and len(cells) == np.sum(~alignment.unobserved)
+        if isinstance(factor, Diagonal) and once_each and 2 * factor.size > len(self.mean):
+            # Cells whiten alone, so no copy of the ensemble is needed.
+            weights, extra = np.zeros_like(self.mean), np.zeros((len(targets), len(self.mean)))
+            weights[cells], extra[:, cells] = 1 / factor.sd, targets - centre
+            return replace(self, patterns=np.vstack([self.patterns, extra])).coordinates(weights)
         extra = factor.whiten(np.vstack([alignment.observe(self.patterns), targets - centre]))
         whiten = partial(_whiten_runs, alignment.observer, factor, centre)
         if is_lazy(self.runs):
             return np.vstack([convert_runs(whiten, self.runs, extra.shape[1:]), extra])
-        n, step = len(self.runs), max(1, _BATCH // len(self.mean))
+        n, size = self.runs.shape
         result = np.empty((n + len(extra), extra.shape[1]))
         result[n:] = extra
-        for batch in (slice(start, min(start + step, n)) for start in range(0, n, step)):
+
+        def fill(batch: slice) -> None:
             result[batch] = whiten(self.runs[batch], batch)
+
+        share = max(-(-n // thread_count()) * size, _THREAD_WORK)
+        map_threads(fill, batches(n, size, min(share, BATCH)))
         return result
 
     def measure(self, alignment: Alignment, factor: Factor | None = None) -> Geometry:
@@ -164,7 +177,7 @@ class Span:
         """
         if factor is not None:
             whitened = self.whiten(alignment, factor, alignment.values[None])
-            return Geometry.split(compress(whitened), len(self), factor)[0]
+            return Geometry.split(whitened, len(self), factor)[0]
         signature = alignment.signature()
         known, geometry = vars(self).get("_latest", (None, None))
         if signature != known:
@@ -181,7 +194,9 @@ class Span:
 def _on_centred(
     function: Callable[..., Floats], runs: Floats, mean: Floats, patterns: Floats, *vectors: Floats
 ) -> Floats:
-    fields = np.vstack([runs - mean, patterns]) if len(patterns) else runs - mean
+    fields = np.empty((len(runs) + len(patterns), len(mean)))
+    np.subtract(runs, mean, out=fields[: len(runs)])
+    fields[len(runs) :] = patterns
     return function(fields, *vectors)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import chi2
 
+from bayes_basis._linalg import svd
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Geometry
 from bayes_basis.basis.rotation import rotate
@@ -25,7 +26,7 @@ class Components(NamedTuple):
 
     @classmethod
     def of(cls, rows: Floats) -> "Components":
-        left, spread, axes = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
+        left, spread, axes = svd(rows - rows.mean(axis=0))
         rank = min(np.count_nonzero(spread > 1e-11 * spread[0]), len(rows) - 1)
         return cls(left[:, :rank], spread[:rank], axes[:rank])
 

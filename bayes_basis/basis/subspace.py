@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import svd
 
+from bayes_basis._linalg import svd
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Geometry
 from bayes_basis.basis.theorem import Misfit, build_misfit, triangularise
@@ -76,8 +76,11 @@ class Subspace:
 
     def residual_root(self, rows: Floats) -> Floats:
         """B with Var[ε] = BᵀB."""
-        residuals = rows[self.runs] - self.reconstruct(rows, self.scores)
-        return residuals * math.sqrt(self.residual_scale / (len(self.runs) - 1))
+        residuals = rows[self.runs]
+        residuals -= residuals.mean(axis=0)
+        residuals -= self.scores @ (self.weights @ rows)
+        residuals *= math.sqrt(self.residual_scale / (len(self.runs) - 1))
+        return residuals
 
     def turned(self, turn: Floats) -> Self:
         """The same subspace on new axes, given by the rows of an orthogonal matrix."""
@@ -85,11 +88,7 @@ class Subspace:
 
     def projector(self, rows: Floats) -> Projector:
         """Factorise W + Var[ε] and the basis, given whitened `rows`."""
-        root = self.residual_root(rows)
-        try:
-            _, spread, axes = np.linalg.svd(root)
-        except np.linalg.LinAlgError:  # LAPACK's fast driver fails on a rare singular matrix
-            _, spread, axes = svd(root, lapack_driver="gesvd")
+        _, spread, axes = svd(self.residual_root(rows), complete=True)
         variances = np.pad(spread**2, (0, len(axes) - len(spread)))
         whitening = axes.T / np.sqrt(1 + variances)
         frame, loadings = triangularise(self.weights @ rows @ whitening)

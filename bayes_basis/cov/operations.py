@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
+from bayes_basis._batches import batches
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov.factors.low_rank import patterns_of
 from bayes_basis.cov.factors.state_space import StateSpace, markov_order
@@ -16,8 +17,6 @@ from bayes_basis.cov.terms import Patterns, Stationary, Term
 
 # Sides of up to this many cells are handled as matrices.
 _DENSE_SIDE = 3000
-# The most numbers in a temporary array.
-_BATCH = 2**23
 _WAVES = 2048
 
 
@@ -31,7 +30,7 @@ def multiply(term: Term, vectors: Floats, rows: Ints, columns: Ints) -> Floats:
         if factor.parts
     ]
     product = np.empty((len(vectors), len(columns)))
-    for batch in _batches(len(vectors), grid.size):
+    for batch in batches(len(vectors), grid.size):
         fields = np.zeros((len(vectors[batch]), grid.size))
         fields[:, grid.slot[rows]] = vectors[batch] * term.scale[rows]
         fields = fields.reshape(-1, *grid.shape)
@@ -56,7 +55,7 @@ def _multiplier(factor: Term, sources: Ints) -> Callable[[Floats], Floats]:
 
     def by_blocks(rows: Floats) -> Floats:
         rows = rows[:, sources]
-        pieces = _batches(factor.size, 16 * len(sources))
+        pieces = batches(factor.size, 8 * len(sources))
         return np.hstack([rows @ factor.block(sources, piece) for piece in pieces])
 
     return by_blocks
@@ -74,7 +73,7 @@ def draw(term: Term, n: int, rng: np.random.Generator) -> Floats:
     others = [f.size if root is None else len(root) for f, root in zip(factors, roots, strict=True)]
     del others[longest]
     draws = np.empty((n, term.size))
-    for batch in _batches(n, grid.size):
+    for batch in batches(n, grid.size):
         shape = (len(draws[batch]), *others)
         fields = sampler(int(np.prod(shape)), rng).reshape(*shape, -1)
         draws[batch] = grid.gather(contract(np.moveaxis(fields, -1, longest + 1), roots))
@@ -119,7 +118,7 @@ def _sum_of_waves(factor: Term, n: int, rng: np.random.Generator) -> Floats:
     for field in draws:
         frequencies = np.vstack([_frequencies(part, rng) for part in parts])
         phases = rng.random(_WAVES)
-        for batch in _batches(factor.size, 64 * _WAVES):
+        for batch in batches(factor.size, 32 * _WAVES):
             turns = points[batch] @ frequencies + phases
             turns -= np.rint(turns)
             field[batch] = np.cos(turns.astype(np.float32) * np.float32(2 * np.pi)).sum(axis=1)
@@ -140,8 +139,3 @@ def _is_explicit(factor: Term) -> bool:
         part.values.shape[1] if isinstance(part, Patterns) else np.inf for part in factor.parts
     ]
     return bool(np.prod(ranks) <= factor.size)
-
-
-def _batches(count: int, width: int) -> list[slice]:
-    step = max(1, _BATCH // width)
-    return [slice(start, start + step) for start in range(0, count, step)]

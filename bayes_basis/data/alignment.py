@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from bayes_basis._messages import listing, suggestion, warn
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.cov import Cells, Covariance, Factor, align_to, block_diagonal
-from bayes_basis.data._messages import listing, suggestion, warn
 from bayes_basis.data.errors import (
     Errors,
     by_field,

@@ -18,14 +18,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_basis._messages import listing
 from bayes_basis._progress import progress
-from bayes_basis.data._messages import listing
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.executors import on_executor, on_processes
-from bayes_basis.data.files import as_dataset, assemble, read_runs
+from bayes_basis.data.files import assemble
 from bayes_basis.data.lazy import require_dask
+from bayes_basis.data.netcdf import as_dataset
 from bayes_basis.data.runs import check_run_count, check_unique, labelled_design
 from bayes_basis.data.space import ParameterSpace, as_names, read_columns
+from bayes_basis.data.stacking import read_runs
 from bayes_basis.data.tables import PathLike, write_atomically, write_design
 
 if TYPE_CHECKING:

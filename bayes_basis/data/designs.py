@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numba import njit
 
-from bayes_basis._types import Floats, Seed
+from bayes_basis._types import Floats, Ints, Seed
 from bayes_basis.data.runs import check_run_count
 from bayes_basis.data.space import ParameterSpace
 
@@ -40,10 +41,27 @@ def _maximin_hypercube(n: int, d: int, rng: np.random.Generator) -> Floats:
     """
     ranks = rng.permuted(np.tile(np.arange(n, dtype=float), (d, 1)), axis=1)
     n_swaps = min(30 * n * d, 20_000) if d > 1 else 0
-    for i, j, k in rng.integers([n, n, d], size=(n_swaps, 3)):
-        squared = ((ranks[:, None, :] - ranks[:, [i, j], None]) ** 2).sum(axis=0)
-        squared[:, [i, j]] = np.inf  # The distance between the two does not change.
-        change = (ranks[k] - ranks[k, j]) ** 2 - (ranks[k] - ranks[k, i]) ** 2
-        if ((squared + np.array([change, -change])) ** -8).sum() < (squared**-8).sum():
-            ranks[k, [i, j]] = ranks[k, [j, i]]
+    _swap(ranks, rng.integers([n, n, d], size=(n_swaps, 3)))
     return (ranks.T + 0.5) / n
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+def _swap(ranks: Floats, swaps: Ints) -> None:
+    """Make each swap (i, j, column) that lowers the sum."""
+    n = ranks.shape[1]
+    first, second = np.empty(n), np.empty(n)  # squared distances from points i and j
+    for i, j, k in swaps:
+        first[:], second[:] = 0.0, 0.0
+        for column in ranks:
+            a, b = column[i], column[j]
+            for m in range(n):
+                first[m] += (column[m] - a) ** 2
+                second[m] += (column[m] - b) ** 2
+        first[i] = first[j] = second[i] = second[j] = 1e30  # Their own distance does not change.
+        a, b, rise = ranks[k, i], ranks[k, j], 0.0
+        for m in range(n):
+            change = (ranks[k, m] - b) ** 2 - (ranks[k, m] - a) ** 2
+            rise += 1 / (first[m] + change) ** 8 - 1 / first[m] ** 8
+            rise += 1 / (second[m] - change) ** 8 - 1 / second[m] ** 8
+        if rise < 0:
+            ranks[k, i], ranks[k, j] = b, a

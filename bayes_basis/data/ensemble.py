@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +10,14 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayes_basis._display import ensemble_summary, representations
-from bayes_basis._types import Floats, Ints
+from bayes_basis._messages import listing, warn
+from bayes_basis._types import Floats
 from bayes_basis.data import runs
-from bayes_basis.data._messages import listing, warn
-from bayes_basis.data.layout import Labelled, Layout, positions_in, template_of
-from bayes_basis.data.lazy import convert_runs, is_lazy
+from bayes_basis.data.layout import Labelled, Layout, template_of
+from bayes_basis.data.lazy import is_lazy
+from bayes_basis.data.matrices import columns_in, gather, join, lazy_fields
 from bayes_basis.data.screening import dominant, screen
 from bayes_basis.data.space import ParameterSpace, as_names, read_columns
-from bayes_basis.data.transforms import to_emulated
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -114,7 +113,7 @@ class Ensemble:
         is_dataset = isinstance(outputs, xr.Dataset)
         attrs = dict(outputs.attrs) if isinstance(outputs, xr.Dataset) else {}
         layout = Layout(templates, indices, transforms, is_dataset, attrs)
-        matrix = _gather(arrays, kept, design.index.tolist(), layout)
+        matrix = gather(arrays, kept, design.index.tolist(), layout)
         self._set(space, layout, design, matrix, dropped)
         far = np.any([dominant(matrix[:, part]) for part in layout.fields.values()], axis=0)
         _report(dropped, len(kept), n_patchy, [] if blow_up else list(design.index[far]))
@@ -164,11 +163,7 @@ class Ensemble:
         layout, coords = self.layout, {"run": self.design.index.to_numpy()}
         if not is_lazy(self.matrix):
             return layout.label(layout.to_user(self.matrix), ["run"], coords)
-        fields = {
-            name: convert_runs(partial(_user_field, layout, name), self.matrix, template.shape)
-            for name, template in layout.templates.items()
-        }
-        return layout.wrap(fields, ["run"], coords)
+        return layout.wrap(lazy_fields(self.matrix, layout), ["run"], coords)
 
     def select(self, runs: ArrayLike) -> Self:
         """Return the runs picked by a boolean mask or by positions, on the same cells."""
@@ -193,7 +188,7 @@ class Ensemble:
         runs.check_run_count(sum(wave.n_runs for wave in ensembles))
         for wave in ensembles[1:]:
             first.space.require_same(wave.space)
-        sources = np.array([_columns_in(wave.layout, first.layout) for wave in ensembles])
+        sources = np.array([columns_in(wave.layout, first.layout) for wave in ensembles])
         shared = (sources >= 0).all(axis=0)
         indices = {k: first.layout.indices[k][shared[p]] for k, p in first.layout.fields.items()}
 
@@ -208,81 +203,11 @@ class Ensemble:
         design = pd.concat(designs)
         _check_remainder(len(design), dropped, indices)
 
-        matrix = _join([wave.matrix for wave in ensembles], sources[:, shared])
+        matrix = join([wave.matrix for wave in ensembles], sources[:, shared])
         layout = replace(first.layout, indices=indices)
         return cls.from_parts(first.space, layout, design, matrix, dropped)
 
     __repr__, _repr_html_ = representations(ensemble_summary)
-
-
-def _gather(arrays: Mapping[str, Any], kept: list[int], labels: list[Any], layout: Layout) -> Any:
-    """Return the matrix of the runs at the positions `kept`: lazy if any of `arrays` is."""
-    cells = {
-        name: slice(None) if index.size == layout.templates[name].size else index
-        for name, index in layout.indices.items()
-    }
-    convert = {k: partial(_emulated, k, cells[k], layout.transforms[k], labels) for k in arrays}
-    if any(map(is_lazy, arrays.values())):
-        import dask.array as da
-
-        parts = [
-            convert_runs(convert[name], da.asarray(array)[kept], layout.indices[name].shape)
-            for name, array in arrays.items()
-        ]
-        return da.hstack(parts)
-    matrix = np.empty((len(kept), layout.size))
-    for name, part in layout.fields.items():
-        for row, i in enumerate(kept):
-            matrix[row, part] = convert[name](arrays[name][i : i + 1], slice(row, row + 1))[0]
-    return matrix
-
-
-def _emulated(
-    name: str, cells: Ints | slice, transform: str, labels: list[Any], batch: Any, rows: slice
-) -> Floats:
-    """Return the unmasked cells of one field of some runs, on the emulated scale."""
-    values = batch.reshape(len(batch), -1)[:, cells].astype(float, copy=False)
-    return to_emulated(values, transform, f"{name!r} of run {', '.join(map(str, labels[rows]))}")
-
-
-def _user_field(layout: Layout, name: str, batch: Floats, _: slice) -> Floats:
-    return layout.unmask(layout.to_user(batch), name)
-
-
-def _join(matrices: list[Any], sources: Ints) -> Any:
-    """Stack the columns `sources[k]` of each of `matrices`: lazily if any of them is lazy."""
-    if any(map(is_lazy, matrices)):
-        import dask.array as da
-
-        return da.vstack(
-            [
-                convert_runs(partial(_take, source), da.asarray(matrix), source.shape)
-                for matrix, source in zip(matrices, sources, strict=True)
-            ]
-        )
-    joined, start = np.empty((sum(map(len, matrices)), sources.shape[1])), 0
-    for matrix, source in zip(matrices, sources, strict=True):
-        out = joined[start : (start := start + len(matrix))]
-        np.take(matrix, source, axis=1, out=out, mode="clip")  # "raise" would buffer.
-    return joined
-
-
-def _take(columns: Ints, batch: Floats, _: slice) -> Floats:
-    return batch.take(columns, axis=1)
-
-
-def _columns_in(source: Layout, target: Layout) -> Any:
-    """Return, for each entry of `target`'s vector, its place in that of `source`, or -1."""
-    parts = []
-    for name, template in target.templates.items():
-        if source.transforms.get(name) != target.transforms[name]:
-            raise ValueError(
-                "Expected the same fields and transforms in every wave, got "
-                f"{dict(target.transforms)} and {dict(source.transforms)}."
-            )
-        cells = positions_in(source.templates[name], template, f"the pooled output {name!r}")
-        parts.append(np.append(source.columns(name), -1)[cells[target.indices[name]]])
-    return np.concatenate(parts)
 
 
 def _check_remainder(n_runs: int, dropped: Mapping[Any, str], indices: Mapping[str, Any]) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bayes_basis._messages import listing, suggestion
 from bayes_basis.cov import Covariance
-from bayes_basis.data._messages import listing, suggestion
 from bayes_basis.data.prior import Prior
 
 type Errors = Covariance | Mapping[str, Covariance]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov import Cells
 from bayes_basis.cov.alignment import align_to
-from bayes_basis.data._messages import listing, suggestion
 from bayes_basis.data.transforms import TRANSFORMS, to_emulated
 
 type Labelled = xr.DataArray | xr.Dataset
@@ -113,15 +113,12 @@ class Layout:
         return values
 
     def moments_to_user(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        """Return the exact mean and sd, in the user's units, of Gaussians on the emulated scale."""
-        mean, variance = np.broadcast_arrays(mean, variance)
-        if set(self.transforms.values()) == {"identity"}:
-            return mean, np.sqrt(variance)
-        expected, sd = np.empty(mean.shape), np.empty(mean.shape)
+        """Overwrite Gaussians on the emulated scale with their mean and sd in the user's units."""
         for name, part in self.fields.items():
-            moments = TRANSFORMS[self.transforms[name]].moments
-            expected[..., part], sd[..., part] = moments(mean[..., part], variance[..., part])
-        return expected, sd
+            if self.transforms[name] != "identity":
+                moments = TRANSFORMS[self.transforms[name]].moments
+                mean[..., part], variance[..., part] = moments(mean[..., part], variance[..., part])
+        return mean, np.sqrt(variance, out=variance)
 
     def flatten(self, outputs: Labelled | Floats) -> Floats:
         """Return outputs with one extra dimension as (k, ℓ) rows on the emulated scale.

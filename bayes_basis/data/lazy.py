@@ -14,11 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from bayes_basis._threads import single_threaded_blas
+from bayes_basis._batches import batches, slices
+from bayes_basis._threads import map_threads, single_threaded_blas, stream_threads
 from bayes_basis._types import Floats
 
 _BLOCK = 2**20
 """The numbers in a block of work (8 MB), unless one run is longer."""
+
+_IN_CACHE = 4
+"""Blocks in memory are this many times smaller, as no scheduler has to carry them."""
 
 
 def is_lazy(array: Any) -> bool:
@@ -78,7 +82,9 @@ def fetch(array: Any) -> Any:
 def map_runs[R](function: Callable[[Any], R], runs: Any) -> list[R]:
     """Return `function` of each run, where that result is small."""
     if not is_lazy(runs):
-        return [function(run) for run in runs]
+        blocks = batches(len(runs), runs[0].size, _BLOCK)
+        found = map_threads(lambda block: [function(run) for run in runs[block]], blocks)
+        return [result for block in found for result in block]
     each = shared(partial(map_runs, function))
     tasks = [task(each, block) for _, block in _run_blocks(runs)]
     return [result for block in results(tasks) for result in block]
@@ -101,10 +107,10 @@ def convert_runs(
 
 def map_cells[R](function: Callable[..., R], matrix: Any, *others: Any) -> Iterator[R]:
     """Yield `function` of each block of columns of `matrix`, and the same columns of `others`."""
-    step = max(_BLOCK // len(matrix), 2 * len(matrix))
-    parts = [slice(start, start + step) for start in range(0, matrix.shape[1], step)]
+    step = max(_BLOCK // len(matrix) // (1 if is_lazy(matrix) else _IN_CACHE), 2 * len(matrix))
+    parts, arrays = slices(matrix.shape[1], step), (matrix, *others)
     if not is_lazy(matrix):
-        return (function(*(array[..., part] for array in (matrix, *others))) for part in parts)
+        return stream_threads(lambda part: function(*(each[..., part] for each in arrays)), parts)
     import dask
 
     # The peer-to-peer method passes the pieces through the workers' disks, in constant memory.

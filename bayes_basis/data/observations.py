@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_basis._display import observations_summary, representations
-from bayes_basis.data._messages import listing
+from bayes_basis._messages import listing
 from bayes_basis.data.alignment import Alignment, align
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.errors import Errors, check_errors, fix_errors, unknowns_of

@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov import align_to
-from bayes_basis.data._messages import listing, suggestion
 from bayes_basis.data.layout import Layout
 from bayes_basis.data.space import read_columns
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats
-from bayes_basis.data._messages import listing, suggestion
 from bayes_basis.data.layout import UNNAMED
 from bayes_basis.data.space import ParameterSpace
 from bayes_basis.data.transforms import TRANSFORMS

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Bools, Floats
-from bayes_basis.data._messages import listing, suggestion
 from bayes_basis.data.prior import Prior
 
 type Points = pd.DataFrame | pd.Series | Mapping[str, Any]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayes_basis.data._messages import listing, suggestion
+from bayes_basis._messages import listing, suggestion
 from bayes_basis.data.runs import check_unique, labelled_design
 
 type PathLike = str | os.PathLike[str]

@@ -9,7 +9,7 @@ from bayes_basis._types import Floats
 
 
 class Transform(NamedTuple):
-    """A map y = forward(x), its inverse, and the mean and sd of x where y ~ N(mean, variance)."""
+    """A map y = forward(x), its inverse, and the mean and variance of x for a Gaussian y."""
 
     forward: Callable[[Floats], Floats]
     inverse: Callable[[Floats], Floats]
@@ -18,15 +18,15 @@ class Transform(NamedTuple):
 
 def _lognormal_moments(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
     expected = np.exp(mean + variance / 2)
-    return expected, expected * np.sqrt(np.expm1(variance))
+    return expected, expected**2 * np.expm1(variance)
 
 
 def _squared_moments(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    return mean**2 + variance, np.sqrt(2 * variance * (2 * mean**2 + variance))
+    return mean**2 + variance, 2 * variance * (2 * mean**2 + variance)
 
 
 TRANSFORMS = {
-    "identity": Transform(lambda x: x, lambda y: y, lambda m, v: (m, np.sqrt(v))),
+    "identity": Transform(lambda x: x, lambda y: y, lambda m, v: (m, v)),
     "log": Transform(np.log, np.exp, _lognormal_moments),
     "sqrt": Transform(np.sqrt, np.square, _squared_moments),
 }

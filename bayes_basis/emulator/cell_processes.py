@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from bayes_basis._batches import batches
 from bayes_basis._progress import progress
-from bayes_basis._threads import map_threads
+from bayes_basis._threads import stream_threads
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulator.correlation import anchor, correlate, lift
 from bayes_basis.emulator.kernel import Kernel, pack
@@ -20,7 +21,6 @@ from bayes_basis.emulator.process import (
     leave_groups_out,
 )
 
-_BATCH = 2**22  # numbers in the triangles, or the runs, that are worked on at a time
 _KEPT = 2**25  # triangles with more numbers than this, in all, are factorised afresh when needed
 _SHARED_CELLS = 1000  # enough to fix d + 2 hyperparameters
 _REFINE_EVALUATIONS = 25
@@ -77,13 +77,14 @@ class SeparateProcesses(CellProcesses):
             process = condition_process(inputs, outputs, setting, groups, rescale=True)
             return np.append(process.hyperparameters, process.variance)
 
-        pieces = _split(np.arange(matrix.shape[1]), 64)
-        table = np.vstack([map_threads(fit_cell, list(p)) for p in progress(pieces, "Fitting")])
+        cells = range(matrix.shape[1])
+        table = np.array([*progress(stream_threads(fit_cell, cells), "Fitting", len(cells))])
         return cls(matrix, runs, inputs, table[:, :-1].copy(), table[:, -1])
 
     def moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
         mean, variance = np.zeros((2, len(inputs), len(cells)))
-        for part in _split(np.flatnonzero(self.variance[cells]), _BATCH // self._entries):
+        varying = np.flatnonzero(self.variance[cells])
+        for part in (varying[batch] for batch in batches(len(varying), self._entries)):
             if self._kept is None:
                 kernel = self._pack(cells[part])
             else:
@@ -118,7 +119,7 @@ class SharedProcesses(CellProcesses):
         cls, matrix: Floats, runs: Ints, inputs: Floats, groups: Ints, starts: Floats | None = None
     ) -> Self:
         n, size = len(runs), matrix.shape[1]
-        pieces = _split(np.arange(size), _BATCH // n)
+        pieces = [np.arange(batch.start, batch.stop) for batch in batches(size, n)]
         varying = np.concatenate([p[_anomalies(matrix, runs, p).any(axis=0)] for p in pieces])
         if not len(varying):
             return cls(matrix, runs, inputs, np.zeros((1, inputs.shape[1] + 2)), np.zeros(size))
@@ -139,9 +140,9 @@ class SharedProcesses(CellProcesses):
         correlate(correlations.reshape(-1), None)
         weights = np.hstack([correlations, np.ones((count, 1)), inputs]) @ self._smoother
         mean, rounding = np.empty((count, len(cells))), np.empty(len(cells))
-        for part in _split(np.arange(len(cells)), _BATCH // n):
+        for part in batches(len(cells), n):
             outputs = _anomalies(self.matrix, self.runs, cells[part])
-            mean[:, part[0] : part[-1] + 1] = weights @ outputs
+            mean[:, part] = weights @ outputs
             rounding[part] = _ROUNDING**2 * outputs.var(axis=0)
         mean += self.matrix[self.runs[0], cells]
         return mean, self._kernel.moments(inputs)[1] * self.variance[cells] + rounding
@@ -172,8 +173,3 @@ def _fit(inputs: Floats, outputs: Floats, start: Floats | None) -> Floats:
     if start is None:
         return fit_hyperparameters(inputs, outputs)
     return fit_hyperparameters(inputs, outputs, start=start, max_evaluations=_REFINE_EVALUATIONS)
-
-
-def _split(items: Ints, step: int) -> list[Ints]:
-    step = max(step, 1)
-    return [items[start : start + step] for start in range(0, len(items), step)]

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bayes_basis._batches import batches
 from bayes_basis._display import cell_emulator_summary, representations
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Ensemble
@@ -27,7 +28,6 @@ from bayes_basis.emulator.validation import Batches, Checked
 MAX_SEPARATE_WORK = 10**9  # varying cells × runs²: 100,000 cells of 100 runs
 _CHECKED_CELLS = 30
 _LARGEST_FACTOR = 10.0
-_BATCH = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +102,9 @@ class CellEmulator(FieldEmulator):
         def mean(cells: Ints, inputs: Floats) -> Floats:
             return self.field_moments(inputs, cells)[0]
 
-        varying, step = np.flatnonzero(self.processes.variance), max(1, _BATCH // n_points)
-        for start in range(0, len(varying), step):
-            cells = varying[start : start + step]
-            yield Term(cells, partial(mean, cells), None)
+        varying = np.flatnonzero(self.processes.variance)
+        for batch in batches(len(varying), n_points):
+            yield Term(varying[batch], partial(mean, varying[batch]), None)
 
     @property
     def _cells(self) -> Ints:
@@ -130,16 +129,11 @@ def fit_cell_emulator(ensemble: Ensemble, *, shared: bool = True) -> CellEmulato
         raise TypeError(f"Expected a bb.Ensemble, but got {type(ensemble).__name__}.")
     if shared not in (True, False):
         raise ValueError(f"`shared` must be True or False, but got {shared!r}.")
-    if not isinstance(ensemble.matrix, np.ndarray):
-        raise ValueError(
-            "A process for each cell needs the outputs in memory, but these are lazy. Open them "
-            "without `chunks`, or use fit_emulator."
-        )
     matrix, inputs, n = ensemble.matrix, ensemble.inputs, ensemble.n_runs
     if is_lazy(matrix):
         raise ValueError(
-            "A per-cell emulator needs the outputs in memory, but they are a Dask array. Make the "
-            "ensemble from outputs.compute(), or use fit_emulator."
+            "A process for each cell needs the outputs in memory, but they are a Dask array. Open "
+            "them without `chunks`, make the ensemble from outputs.compute(), or use fit_emulator."
         )
     check_size(n, 1)
     n_varying = np.count_nonzero(np.ptp(matrix, axis=0))

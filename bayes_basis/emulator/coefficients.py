@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayes_basis._linalg import svd
 from bayes_basis._threads import map_threads
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Subspace
@@ -135,10 +136,10 @@ def error_axes(subspace: Subspace, metric: Floats, misses: Floats) -> Subspace:
     One badly emulated pattern leaks into every principal component. These axes gather it into
     one coefficient, so that independent processes describe the errors well.
     """
-    left, spread, frame = np.linalg.svd(subspace.weights @ metric, full_matrices=False)
+    left, spread, frame = svd(subspace.weights @ metric)
     seen = spread > 1e-11 * spread[0]
     errors = misses[subspace.runs] @ frame[seen].T
-    turn = np.linalg.svd(errors, full_matrices=len(errors) < seen.sum()).Vh
+    turn = svd(errors, complete=True)[2]
     weights = turn @ (left[:, seen] / spread[seen]).T @ subspace.weights
     return Subspace.project(subspace.runs, weights, metric)
 

@@ -89,15 +89,12 @@ class Emulator(FieldEmulator):
         return self.basis.fields(rng.normal(mean, np.sqrt(variance)), rng)
 
     def left_out_moments(self, runs: Ints) -> Batches:
-        span = self.basis.span
         for fold in self.folds:
             if not len(wanted := np.flatnonzero(np.isin(fold.held_out, runs))):
                 continue
             basis = replace(self.basis, subspace=fold.subspace)
-            shift = span.combine(fold.subspace.centre(np.eye(len(span)))[None])
             for batch in self.batches(wanted):
-                mean, variance = basis.moments(fold.mean[batch], fold.variance[batch])
-                yield fold.held_out[batch], mean + shift, variance
+                yield fold.held_out[batch], *basis.moments(fold.mean[batch], fold.variance[batch])
 
     def check(self, ensemble: Ensemble) -> Checked:
         subspace, labels = self.basis.subspace, self.basis.coefficients.columns

@@ -8,11 +8,11 @@ from numba import njit
 
 from bayes_basis._batches import slices
 from bayes_basis._compiled import compiled
+from bayes_basis._lapack import multiply_rows
 from bayes_basis._threads import map_threads, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.basis.theorem import Misfit, absorb
 from bayes_basis.emulator.correlation import anchor, correlate, lift
-from bayes_basis.emulator.lapack import multiply_rows
 from bayes_basis.emulator.process import Process, condition
 from bayes_basis.emulator.tiles import TILE, multiply_tile
 

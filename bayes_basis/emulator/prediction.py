@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from numbers import Integral
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_basis._batches import batches
+from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Ints, Seed
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
@@ -20,7 +21,6 @@ from bayes_basis.emulator.validation import Batches, Checked, Validation, valida
 MAX_VALUES = 10**9  # in one returned array, which is 8 GB
 MAX_POINTS = 10**7  # in one sensitivity analysis
 ALL = slice(None)
-_BATCH = 2**22
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,9 @@ class FieldEmulator(ABC):
         """
         check_count("n_draws", n_draws)
         rng = np.random.default_rng(random_seed)
-        step = max(1, _BATCH // max(len(self._inputs(points)) * self.ensemble.layout.size, 1))
         counts = (
-            event(self.sample(points, min(step, n_draws - start), random_seed=rng)).sum("draw")
-            for start in range(0, n_draws, step)
+            event(self.sample(points, batch.stop - batch.start, random_seed=rng)).sum("draw")
+            for batch in batches(n_draws, len(self._inputs(points)) * self.ensemble.layout.size)
         )
         return sum(counts, start=xr.DataArray(0.0)) / n_draws
 
@@ -165,14 +164,13 @@ class FieldEmulator(ABC):
         return layout.label(rows, list(coords), coords)
 
     def label_moments(self, mean: Floats, variance: Floats, **coords: np.ndarray) -> Prediction:
-        """Moments on the emulated scale as a prediction, with `coords` on the leading axes."""
+        """Moments on the emulated scale, which it uses up, with `coords` on the leading axes."""
         moments = self.ensemble.layout.moments_to_user(mean, variance)
         return Prediction(*(self.label(part, **coords) for part in moments))
 
     def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """`rows` in pieces so short that a field for each takes little memory."""
-        step = max(1, _BATCH // self.ensemble.layout.size)
-        return (rows[start : start + step] for start in range(0, len(rows), step))
+        return (rows[batch] for batch in batches(len(rows), self.ensemble.layout.size))
 
     def _inputs(self, points: Points) -> Floats:
         return self.ensemble.space.inputs(self.ensemble.space.values(points))
@@ -181,11 +179,6 @@ class FieldEmulator(ABC):
 def _labels(points: Points, count: int) -> np.ndarray:
     flat = isinstance(points, pd.DataFrame) and points.index.nlevels == 1
     return np.asarray(points.index if flat else range(count))  # type: ignore[union-attr]
-
-
-def check_count(name: str, count: object) -> None:
-    if not isinstance(count, Integral) or int(count) < 1:
-        raise ValueError(f"`{name}` must be a positive whole number, but got {count!r}.")
 
 
 def check_values(n_fields: int, size: int) -> None:

@@ -20,9 +20,9 @@ import numpy as np
 from scipy.optimize import fmin_l_bfgs_b
 
 from bayes_basis._compiled import compiled
+from bayes_basis._lapack import invert_cholesky, multiply_rows, square_triangle
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulator.correlation import anchor, correlate, lift
-from bayes_basis.emulator.lapack import invert_cholesky, multiply_rows, square_triangle
 
 # Bounds on the logarithms of √5 / length scale (inputs span about one unit), g and λ.
 _SCALE_BOUNDS, _NUGGET_BOUNDS, _TREND_BOUNDS = (-7.0, 5.0), (-21.0, 5.0), (-12.0, 50.0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import nutpie
 
+from bayes_basis._batches import slices
 from bayes_basis._convergence import Convergence
 from bayes_basis._progress import progress
 from bayes_basis._threads import single_threaded_blas, thread_count
@@ -83,11 +84,11 @@ def run_nuts(
     **options: Any,
 ) -> Chains:
     """A chain of `length` from each start, reduced to `draws` that are inside."""
-    batch, traces = thread_count() if target.threaded else 1, []
+    at_once, traces = thread_count() if target.threaded else 1, []
     options |= {"chains": 1, "cores": 1, "progress_bar": False, "return_raw_trace": True}
     with single_threaded_blas():
-        for first in progress(range(0, len(starts), batch), "Sampling"):
-            models = [target.nutpie_model(x, stiffness) for x in starts[first : first + batch]]
+        for batch in progress(slices(len(starts), at_once), "Sampling"):
+            models = [target.nutpie_model(x, stiffness) for x in starts[batch]]
             running = [
                 nutpie.sample(
                     model, draws=length, seed=int(rng.integers(1, 2**31)), blocking=False, **options
@@ -133,10 +134,9 @@ def _resampled(
     """Each chain's visits to the space, evenly spaced by weight: a chain for the restricted law."""
     flat = points.reshape(-1, points.shape[-1])
     description = target.describe(flat)
-    inside, logs = description.inside, np.zeros(len(flat))
-    if followed is not None:
-        logs = target.log_ratio(flat, description, followed.ravel())
-    logs = np.where(inside, logs, -np.inf).reshape(points.shape[:2])
+    inside = description.inside
+    ratios = 0.0 if followed is None else target.log_ratio(flat, description, followed.ravel())
+    logs = np.where(inside, ratios, -np.inf).reshape(points.shape[:2])
     visits = np.isfinite(logs).sum(axis=1).min()
     count = draws if visits >= _FEWEST_VISITS * draws else visits
     chosen, efficiency = np.empty((len(points), 0), np.intp), 1.0

@@ -13,11 +13,11 @@ import pandas as pd
 import xarray as xr
 
 from bayes_basis._display import Summary, count, names, number, percent, representations
+from bayes_basis._messages import check_count
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations, ParameterSpace
 from bayes_basis.emulator import Emulator
-from bayes_basis.emulator.prediction import check_count
 from bayes_basis.inference.alternatives import with_fixed_discrepancy, with_learned_discrepancy
 from bayes_basis.inference.fields import PosteriorFields
 from bayes_basis.inference.process import FieldProcess

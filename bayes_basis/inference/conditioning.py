@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from bayes_basis._linalg import svd
 from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry
-from bayes_basis.basis.geometry import compress
 from bayes_basis.cov import Factor
 from bayes_basis.data import Alignment, Layout
 from bayes_basis.data.errors import by_field, fix_errors
@@ -59,23 +59,26 @@ class Conditioner:
 
     def draw(
         self,
-        kind: Kind,
+        kinds: Sequence[Kind],
         rows: Floats,
         errors: dict[str, float],
         factors: Sequence[Factor],
         rng: np.random.Generator,
-    ) -> Floats:
-        """One field on the emulated scale for each row of parameters, all with these `errors`."""
+    ) -> list[Floats]:
+        """Of each kind, a field on the emulated scale for each row of parameters.
+
+        All have these `errors`. "observations" are on other cells, and so come alone.
+        """
         alignment, count, e = self.alignment, len(rows), self.experiment
         simulator, outside = self._simulator(rows, errors, factors, rng)
         seen = alignment.observe(simulator) + outside
-        if alignment.selection is not None:
+        if alignment.selection is not None and np.ndim(outside):
             simulator[:, alignment.selection] = seen
-        if kind == "simulator":
-            return simulator
+        if kinds == ["simulator"]:
+            return [simulator]
 
         error, discrepancy = fix_errors(*alignment.errors, errors)
-        layout, observed = self.layout(kind), alignment.layout
+        layout, observed = self.layout(kinds[0]), alignment.layout
         covariances, bias = by_field(discrepancy, layout.fields), np.zeros((count, layout.size))
         for name in by_field(discrepancy, observed.fields) if layout is self._model else ():
             self._check_on_grid(name)
@@ -84,7 +87,7 @@ class Conditioner:
             parts = by_field(error, observed.fields).items()
             return np.hstack([w.sample(observed.cells(name), count, rng) for name, w in parts])
 
-        residual = alignment.values - seen - measurement_error()
+        residual = alignment.values - seen - measurement_error() if covariances else seen
         for name, covariance in covariances.items():
             cells = layout.cells(name)
             bias[:, layout.fields[name]] = drawn = covariance.sample(cells, count, rng)
@@ -97,9 +100,10 @@ class Conditioner:
                 bias[:, layout.fields[name]] += covariances[name].multiply(
                     solved[:, observed.fields[name]], observed.cells(name), layout.cells(name)
                 )
-        if kind == "observations":
-            return seen + bias + measurement_error()
-        return bias if kind == "discrepancy" else simulator + bias
+        if kinds == ["observations"]:
+            return [seen + bias + measurement_error()]
+        parts = {"simulator": simulator, "discrepancy": bias}
+        return [simulator + bias if kind == "reality" else parts[kind] for kind in kinds]
 
     def _simulator(
         self,
@@ -123,7 +127,8 @@ class Conditioner:
         residual = geometry.observed - subspace.reconstruct(geometry.rows, coefficients)
         weights = subspace.reconstruct(identity, coefficients)
         weights += _given(root.T, residual, rng) @ subspace.residual_root(identity)
-        simulator = basis.span.mean + basis.span.combine(weights)
+        simulator = basis.span.combine(weights)
+        simulator += basis.span.mean
 
         variance = process.outside_variance(e, geometry) if geometry.spare else 0.0
         if not (share := variance / (1 + variance)):
@@ -144,7 +149,7 @@ class Conditioner:
         span, parts = self.process.emulator.basis.span, alignment.covariances(errors).items()
         draws = np.hstack([w.sample(alignment.cells(name), count, rng) for name, w in parts])
         targets = np.vstack([alignment.values, alignment.observe(span.mean) + draws])
-        whitened = compress(span.whiten(alignment, factor, targets))
+        whitened = span.whiten(alignment, factor, targets)
         geometry, *others = Geometry.split(whitened, len(span), factor)
         return _Noise(draws, geometry, np.array([each.observed for each in others]))
 
@@ -186,7 +191,7 @@ class Conditioner:
 
 def _given(matrix: Floats, targets: Floats, rng: np.random.Generator) -> Floats:
     """Standard normal u given each row of `targets` = A u + standard normal noise."""
-    left, spread, right = np.linalg.svd(matrix, full_matrices=False)
+    left, spread, right = svd(matrix)
     prior = rng.standard_normal((len(targets), matrix.shape[1]))
     residual = targets - prior @ matrix.T - rng.standard_normal(targets.shape)
     return prior + (residual @ left * (spread / (1 + spread**2))) @ right

@@ -9,8 +9,9 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 
+from bayes_basis._linalg import svd
+from bayes_basis._messages import listing
 from bayes_basis.data import Layout
-from bayes_basis.data._messages import listing
 from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import Emulator
 from bayes_basis.inference.parameters import Theta, moments_at
@@ -60,7 +61,7 @@ def EmulatedField(
     columns = span_at(basis.span, layout.fields[field])
     weights, patterns = moments[:q], basis.subspace.weights @ columns
     if uncertainty:
-        _, spread, axes = np.linalg.svd(basis.subspace.residual_root(columns), full_matrices=False)
+        _, spread, axes = svd(basis.subspace.residual_root(columns))
         rank = np.searchsorted(np.cumsum(spread**2), _KEPT * np.sum(spread**2)) + 1
         noise = pm.Normal(f"{name}_noise", shape=int(q + rank))
         weights = pt.concatenate([weights + pt.sqrt(moments[q:]) * noise[:q], noise[q:]])

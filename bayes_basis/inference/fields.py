@@ -6,21 +6,23 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from bayes_basis._batches import BATCH, slices
+from bayes_basis._messages import check_count, listing
 from bayes_basis._progress import progress
+from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Layout, Observations
-from bayes_basis.data._messages import listing
 from bayes_basis.data.layout import Labelled
+from bayes_basis.data.lazy import is_lazy
 from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import Emulator, Prediction
-from bayes_basis.emulator.prediction import check_count, check_values
+from bayes_basis.emulator.prediction import check_values
 from bayes_basis.inference.conditioning import KINDS, Conditioner, Kind
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.unknowns import find_unknowns
 from bayes_basis.matching.nroy import check_wave
 
-_BATCH = 2**22  # numbers drawn at a time
-_MAX_ROWS = 256  # and fields, because they are factorised together with the runs
+_MAX_ROWS = 256  # fields drawn at a time
 
 
 class PosteriorFields:
@@ -87,12 +89,18 @@ class PosteriorFields:
         With control inputs, `setting` gives their values. That of an experiment has its
         discrepancy, and any other has a fresh one.
         """
-        layout, batches = self._batches(kind, n_draws, setting, random_seed)
-        check_values(n_draws, layout.size)
-        rows, start = np.empty((n_draws, layout.size)), 0
-        for batch in batches:
-            rows[start : (start := start + len(batch))] = batch
-        return layout.label(rows, ["draw"])
+        return self._gathered([kind], n_draws, setting, random_seed)[0]
+
+    def decompose(
+        self,
+        n_draws: int = 100,
+        *,
+        setting: Mapping[str, float] | None = None,
+        random_seed: Seed = None,
+    ) -> dict[Kind, Labelled]:
+        """The `sample` of "simulator", "discrepancy" and "reality", for the cost of one."""
+        kinds: list[Kind] = ["simulator", "discrepancy", "reality"]
+        return dict(zip(kinds, self._gathered(kinds, n_draws, setting, random_seed), strict=True))
 
     def predict(
         self,
@@ -103,9 +111,9 @@ class PosteriorFields:
         random_seed: Seed = None,
     ) -> Prediction:
         """The mean and sd of `sample`, in memory that does not grow with `n_draws`."""
-        layout, batches = self._batches(kind, n_draws, setting, random_seed)
+        layout, drawn = self._batches([kind], n_draws, setting, random_seed)
         count, mean, squares = 0, np.zeros(layout.size), np.zeros(layout.size)
-        for batch in batches:
+        for (batch,) in drawn:
             count += len(batch)
             gaps = batch - mean
             mean += gaps.sum(axis=0) / count
@@ -113,28 +121,45 @@ class PosteriorFields:
         sd = np.sqrt(squares.clip(0) / max(count - 1, 1))
         return Prediction(layout.label(mean), layout.label(sd))
 
-    def _batches(
-        self, kind: Kind, n_draws: int, setting: Mapping[str, float] | None, random_seed: Seed
-    ) -> tuple[Layout, Iterator[Floats]]:
-        if kind not in KINDS:
-            raise ValueError(f"Expected a kind among {listing(KINDS)}, but got {kind!r}.")
-        check_count("n_draws", n_draws)
-        process, rng = self._process, np.random.default_rng(random_seed)
-        conditioner = Conditioner(process, self._controls(setting))
-        layout = conditioner.layout(kind)
-        rows = self._rows[np.resize(rng.permutation(len(self._rows)), n_draws)]
-        size = max(process.emulator.ensemble.layout.size, len(process.values))
-        step = int(np.clip(_BATCH // size, 1, _MAX_ROWS))
+    def _gathered(
+        self, kinds: list[Kind], n_draws: int, setting: Mapping[str, float] | None, seed: Seed
+    ) -> list[Labelled]:
+        layout, drawn = self._batches(kinds, n_draws, setting, seed)
+        check_values(n_draws * len(kinds), layout.size)
+        stacks, start = np.empty((len(kinds), n_draws, layout.size)), 0
+        for batch in drawn:
+            rows = slice(start, start := start + len(batch[0]))
+            for stack, fields in zip(stacks, batch, strict=True):
+                stack[rows] = fields
+        return [layout.label(stack, ["draw"]) for stack in stacks]
 
-        def batches() -> Iterator[Floats]:
+    def _batches(
+        self, kinds: list[Kind], n_draws: int, setting: Mapping[str, float] | None, seed: Seed
+    ) -> tuple[Layout, Iterator[list[Floats]]]:
+        if kinds[0] not in KINDS:
+            raise ValueError(f"Expected a kind among {listing(KINDS)}, but got {kinds[0]!r}.")
+        check_count("n_draws", n_draws)
+        process, rng = self._process, np.random.default_rng(seed)
+        conditioner = Conditioner(process, self._controls(setting))
+        layout, runs = conditioner.layout(kinds[0]), process.emulator.ensemble.matrix
+        rows = self._rows[np.resize(rng.permutation(len(self._rows)), n_draws)]
+        # Each batch is whitened and factorised along with the runs, so it should be of their order.
+        fewest = 1 if is_lazy(runs) else len(runs) // 4 + 1
+        step = max(min(BATCH // max(runs.shape[1], len(process.values)), _MAX_ROWS), fewest)
+
+        def drawn() -> Iterator[list[Floats]]:
             for errors, members in progress(process.groups(rows), "Drawing fields"):
                 factors = [alignment.factor(errors) for alignment in process.alignments]
-                for start in range(0, len(members), step):
-                    chosen = rows[members[start : start + step]]
-                    fields = conditioner.draw(kind, chosen, errors, factors, rng.spawn(1)[0])
-                    yield fields if kind == "discrepancy" else layout.to_user(fields)
+                for batch in slices(len(members), step):
+                    chosen = rows[members[batch]]
+                    with small_matrices(len(runs)):
+                        fields = conditioner.draw(kinds, chosen, errors, factors, rng.spawn(1)[0])
+                    yield [
+                        each if kind == "discrepancy" else layout.to_user(each)
+                        for kind, each in zip(kinds, fields, strict=True)
+                    ]
 
-        return layout, batches()
+        return layout, drawn()
 
     def _controls(self, setting: Mapping[str, float] | None) -> Floats:
         controls = self._process.emulator.ensemble.space.controls

@@ -11,6 +11,7 @@ import math
 import numpy as np
 from numba import njit
 
+from bayes_basis._lapack import invert_cholesky
 from bayes_basis._types import Floats
 from bayes_basis.basis.theorem import Misfit, differentiate
 from bayes_basis.emulator.kernel import (
@@ -20,7 +21,6 @@ from bayes_basis.emulator.kernel import (
     joint_covariance,
     moments_and_gradients,
 )
-from bayes_basis.emulator.lapack import invert_cholesky
 from bayes_basis.inference.packing import part
 
 _jit = njit(error_model="numpy", fastmath={"contract", "reassoc"}, no_cpython_wrapper=True)

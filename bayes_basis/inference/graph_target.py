@@ -1,5 +1,6 @@
 """The posterior of any continuous model, compiled by PyTensor."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +11,13 @@ import pytensor.tensor as pt
 from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.initial_point import make_initial_point_fn
 from pytensor.graph import graph_replace, rewrite_graph
+from pytensor.graph.traversal import ancestors
 from scipy.special import logit
 
+from bayes_basis._messages import listing
 from bayes_basis._types import Floats
-from bayes_basis.data._messages import listing
+from bayes_basis.inference.sketch import SOFTER, is_close
+from bayes_basis.inference.steps import StepOp, worth_sketching
 from bayes_basis.inference.targets import NOWHERE, STIFFNESS, Description, Target
 from bayes_basis.matching.nroy import prior_population
 from bayes_basis.matching.search import fill_cube
@@ -60,8 +64,28 @@ class GraphTarget(Target):
         )
         slopes = pt.grad(density, values, disconnected_inputs="ignore")
         gradient = pt.concatenate([pt.as_tensor(each).ravel() for each in slopes])
-        self._density = self._compile([density, gradient], stiffness)
-        self._density.trust_input = True
+        # The steps' constants become arguments, so that a sketch can take their place.
+        nodes = [v.owner for v in ancestors([density]) if v.owner]
+        self._steps = [node for node in dict.fromkeys(nodes) if isinstance(node.op, StepOp)]
+        shared = dict.fromkeys(node.inputs[0] for node in self._steps)
+        arguments = {each: each.type() for each in shared}
+        outputs = graph_replace([density, gradient], arguments, strict=False)
+        self._function = self._compile(outputs, stiffness, *arguments.values())
+        self._function.trust_input = True
+        self._constants = {each: each.tag.step.packed for each in shared}
+
+    def _density(self, stiffness: float) -> Callable[[Floats], tuple[float, Floats]]:
+        """The function from a point to the log density with soft walls, and its gradient."""
+        arguments = np.array(stiffness), *self._constants.values()
+
+        def density(point: Floats) -> tuple[float, Floats]:
+            value, gradient = self._function(point, *arguments)
+            return float(value), gradient
+
+        return density
+
+    def _log_densities(self, points: Floats) -> Floats:
+        return np.array([value for value, _ in map(self._density(STIFFNESS), points)])
 
     def _prior_draws(self) -> list[dict[str, Floats]]:
         flat = any(isinstance(v.owner.op, pm.Flat | pm.HalfFlat) for v in self.model.free_RVs)
@@ -70,41 +94,50 @@ class GraphTarget(Target):
             draw = make_initial_point_fn(model=self.model, **options)
         return [draw(seed) for seed in range(_PRIOR_DRAWS)]
 
-    def _compile(self, outputs: list[Any], *inputs: Any) -> Any:
+    def _compile(self, outputs: list[Any], *inputs: Any, **options: Any) -> Any:
         replacements = {
             v: v.type.filter_variable(x.astype(v.dtype)) for v, x in self._values.items()
         }
         outputs = graph_replace(outputs, replacements, strict=False)
         with self.model:
-            return pm.compile([self._point, *inputs], outputs, on_unused_input="ignore")
+            return pm.compile([self._point, *inputs], outputs, on_unused_input="ignore", **options)
 
     def population(self, n: int, rng: np.random.Generator) -> Floats:
         return fill_cube(n, self.size, rng)
 
     def log_weight(self, unit: Floats) -> Floats:
-        stiffness = np.array(STIFFNESS)
-        density = [float(self._density(point, stiffness)[0]) for point in self.points(unit)]
+        density = self._log_densities(self.points(unit))
         return np.fmax(density - np.log(unit * (1 - unit)).sum(axis=1), NOWHERE)
 
     def points(self, unit: Floats) -> Floats:
         return np.ascontiguousarray(self.centre + self.scale * logit(unit))
 
     def nutpie_model(self, start: Floats, stiffness: float) -> Any:
-        weight = np.array(stiffness)
-
-        def density(point: Floats) -> tuple[float, Floats]:
-            value, gradient = self._density(point, weight)
-            return float(value), gradient
-
         return from_pyfunc(
             self.size,
-            lambda: density,
+            lambda: self._density(stiffness),
             lambda *seeds: lambda point: {"point": point.copy()},
             [np.dtype(float)],
             [(self.size,)],
             ["point"],
             make_initial_point_fn=lambda seed: start.copy(),
         )
+
+    def guide(self, population: Floats, description: Description) -> Target:
+        """The posterior with sketched variances."""
+        if not worth_sketching([each.tag.step for each in self._constants]):
+            return self
+        moments = dict(node.inputs for node in self._steps if node.inputs[0].tag.step.source)
+        inputs = zip(
+            *map(self._compile([*moments.values()], mode="FAST_COMPILE"), population), strict=True
+        )
+        sketches = {
+            each: each.tag.step.sketched(np.array(values)).packed
+            for each, values in zip(moments, inputs, strict=True)
+        }
+        guide = _Guide(self, sketches)
+        ratios = self._log_densities(population) - guide._log_densities(population)
+        return guide if is_close(ratios) else self
 
     @cached_property
     def _describe(self) -> Any:
@@ -136,3 +169,17 @@ class GraphTarget(Target):
         draws = [draw(*(prior[v][i] for v in given)) for i in range(n)]
         prior |= dict(zip(others, map(np.array, zip(*draws, strict=True)), strict=True))
         return {variable.name: values for variable, values in prior.items()}
+
+
+class _Guide(GraphTarget):
+    """NUTS follows a sketch of the posterior, and draws are weighted back to the exact one."""
+
+    def __init__(self, exact: GraphTarget, sketches: dict[Any, Floats]) -> None:
+        vars(self).update(vars(exact))
+        self._exact, self._constants = exact, exact._constants | sketches
+
+    def _density(self, stiffness: float) -> Callable[[Floats], tuple[float, Floats]]:
+        return super()._density(SOFTER * stiffness)
+
+    def log_ratio(self, points: Floats, description: Description, followed: Floats) -> Floats:
+        return self._exact._log_densities(points) - followed

@@ -14,11 +14,12 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, ndtri, softmax
 
+from bayes_basis._messages import listing
 from bayes_basis._progress import progress
+from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats
 from bayes_basis.cov.factors.base import SingularError
 from bayes_basis.data import Alignment
-from bayes_basis.data._messages import listing
 from bayes_basis.inference.exact import Exact
 from bayes_basis.inference.parameters import settings_of
 from bayes_basis.inference.steps import Call, Step, coefficient_calls
@@ -169,7 +170,8 @@ def learn(
 ) -> Learned:
     """Tabulate the misfits of `wave`'s experiments over the unknown error terms."""
     bar: Any = progress(itertools.count(), "Tabulating the errors")
-    with bar:  # left to the garbage collector, it would raise in a later cell of a notebook
+    # Left to the garbage collector, the bar would raise in a later cell of a notebook.
+    with bar, small_matrices(wave.emulator.ensemble.n_runs):
         return _learn(wave, within, Exact(wave.emulator, alignments, unknowns, bar.update))
 
 

@@ -8,9 +8,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
+from bayes_basis._messages import listing
 from bayes_basis._types import Floats
 from bayes_basis.data import Ensemble, ParameterSpace
-from bayes_basis.data._messages import listing
 from bayes_basis.emulator import Emulator, FieldEmulator
 from bayes_basis.inference.restricted import restricted_variables
 from bayes_basis.inference.steps import Call, Step, coefficient_calls, run_in_python
@@ -41,7 +41,6 @@ class Parameters(Mapping[str, Any]):
         self.space = source.space
         self.nroy = source if isinstance(source, NROY) else None
         self._moments: dict[tuple[Emulator, bytes], list[Call]] = {}
-        self.emulators: dict[Call, tuple[Emulator, Floats]] = {}  # what gives each call's moments
         if self.nroy:
             self._variables = restricted_variables(self.nroy)
         else:
@@ -70,7 +69,6 @@ class Parameters(Mapping[str, Any]):
         key = emulator, settings.tobytes()
         if key not in self._moments:
             self._moments[key] = coefficient_calls(emulator, settings, self.ordered(emulator))
-            self.emulators[self._moments[key][0]] = emulator, settings
         return self._moments[key]
 
     def ordered(self, emulator: FieldEmulator) -> tuple[Any, ...]:

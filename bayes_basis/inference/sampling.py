@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp
 
 from bayes_basis._convergence import MAX_DIVERGENT
+from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulator import Emulator
-from bayes_basis.emulator.prediction import check_count
 from bayes_basis.inference.chains import MIN_EFFICIENCY, Chains, run_nuts, run_smc
 from bayes_basis.inference.graph_target import GraphTarget
 from bayes_basis.inference.likelihood import FieldLikelihood

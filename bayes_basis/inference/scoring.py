@@ -105,7 +105,7 @@ class Split:
         draws = np.empty((len(rows), hidden.sum()))
         for errors, members in process.groups(rows):
             factors = [each.factor(errors) for each in process.alignments]
-            simulator = conditioner.draw("simulator", rows[members], errors, factors, rng)
+            (simulator,) = conditioner.draw(["simulator"], rows[members], errors, factors, rng)
             fields, covariances = whole.observe(simulator).copy(), seen.covariances(errors)
             for name, w in covariances.items():
                 fields[:, whole.fields[name]] += w.sample(whole.cells(name), len(members), rng)

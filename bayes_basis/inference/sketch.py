@@ -8,9 +8,13 @@ inputs. NUTS follows the sketch, and importance weights then restore the exact p
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import logsumexp
 
 from bayes_basis._types import Floats
 from bayes_basis.emulator.kernel import Kernel
+
+SOFTER = 0.2  # times a wall's stiffness, since a sketch does not know just where the wall stands
+_LEAST_EFFICIENCY = 0.6
 
 
 class Sketch(NamedTuple):
@@ -31,3 +35,12 @@ class Sketch(NamedTuple):
         slope, curve = np.hsplit(weights[1:].T, 2)
         flat = kernel._replace(variance=np.exp(weights[0]), nugget=np.zeros_like(weights[0]))
         return cls(flat.without_triangle(), centre, slope / spread, curve / spread**2)
+
+
+def is_close(log_ratios: Floats) -> bool:
+    """Whether a sketch will do, from the log of the posterior over it at a posterior sample.
+
+    For weights w, the share of the sketch's draws that is effective is 1 / (E w · E 1/w).
+    """
+    loss = logsumexp(log_ratios) + logsumexp(-log_ratios) - 2 * np.log(len(log_ratios))
+    return bool(loss < -np.log(_LEAST_EFFICIENCY))

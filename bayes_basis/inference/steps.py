@@ -38,6 +38,7 @@ from bayes_basis.matching.wave import BasisWave
 
 MOMENTS, COVARIANCES, WALL, LIKELIHOOD, JOINT_LIKELIHOOD, TABLE = range(6)
 POINTER = types.CPointer(types.float64)
+_SKETCHED_RUNS = 50  # with fewer, variances cost little more than means
 
 
 @cache
@@ -74,10 +75,14 @@ def compiled(formula: int) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A formula and its constants, whose first part starts with the input and output sizes."""
+    """A formula and its constants, whose first part starts with the input and output sizes.
+
+    Moments remember their `source`: the emulator, and the settings of its controls.
+    """
 
     formula: int
     packed: Floats
+    source: tuple[Emulator, Floats] | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -101,7 +106,15 @@ class Step:
         scaling, shared = (space.log, space.centre, space.width), emulator.mean_variance
         processes, *surface = sketch or (emulator.cautious_kernel, (), (), ())
         packed = pack(sizes, *processes, *scaling, inputs, emulator.caution * shared, *surface)
-        return cls(COVARIANCES if between else MOMENTS, packed)
+        return cls(COVARIANCES, packed) if between else cls(MOMENTS, packed, (emulator, settings))
+
+    def sketched(self, values: Floats) -> "Step":
+        """These moments with their variances sketched around a sample of parameter `values`."""
+        if self.source is None:
+            return self
+        emulator, settings = self.source
+        inputs = np.vstack([emulator.ensemble.space.inputs(values, row) for row in settings])
+        return self.moments(*self.source, sketch=Sketch.fit(emulator.cautious_kernel, inputs))
 
     @classmethod
     def wall(cls, wave: BasisWave) -> Self:
@@ -144,6 +157,7 @@ class Call:
         inputs = [getattr(each, "output", each) for each in self.inputs]
         x = pt.concatenate(inputs) if inputs[0].ndim else pt.stack(inputs)
         packed = pytensor.shared(self.step.packed, borrow=True)
+        packed.tag.step = self.step
         return StepOp(self.step.formula, self.step.n_outputs)(packed, x)[0]
 
     @property
@@ -158,6 +172,12 @@ def coefficient_calls(emulator: Emulator, settings: Floats, inputs: Sequence[Any
         Call(Step.moments(emulator, settings, between=between), tuple(inputs))
         for between in (False, True)[: len(settings)]
     ]
+
+
+def worth_sketching(steps: Sequence[Step]) -> bool:
+    """Whether variances are dear, and no covariances have to stay consistent with them."""
+    runs = [step.source[0].ensemble.n_runs for step in steps if step.source]
+    return max(runs, default=0) >= _SKETCHED_RUNS and all(s.formula != COVARIANCES for s in steps)
 
 
 def flat(misfit: Misfit) -> Floats:

@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
+from bayes_basis._batches import slices
 from bayes_basis._threads import map_threads, single_threaded_blas, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.inference.packing import pack, part
@@ -87,7 +88,7 @@ class Tape:
         """The value of each term at each point, (points, terms)."""
         result = np.empty((len(scores), sum(step.formula in _ROLES for step in self.steps)))
         scores, size = np.ascontiguousarray(scores), max(128, -(-len(scores) // thread_count()))
-        parts = [slice(start, start + size) for start in range(0, len(scores), size)]
+        parts = slices(len(scores), size)
         with single_threaded_blas():
             map_threads(lambda each: _terms(self.program, scores[each], result[each]), parts)
         return result

@@ -1,25 +1,22 @@
 """The posterior of a model that is made only of this library's components."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from nutpie.compile_pymc import CompiledPyMCModel
-from scipy.special import logsumexp, ndtri
+from scipy.special import ndtri
 
 from bayes_basis._types import Bools, Floats
-from bayes_basis.inference.sketch import Sketch
-from bayes_basis.inference.steps import COVARIANCES, Call, Step
+from bayes_basis.inference.sketch import SOFTER, is_close
+from bayes_basis.inference.steps import Call, worth_sketching
 from bayes_basis.inference.tape import REACH, Tape, callbacks, spline, value_at
 from bayes_basis.inference.targets import NOWHERE, STIFFNESS, Description, Target
 from bayes_basis.matching.nroy import prior_population
 from bayes_basis.matching.search import fill_cube
 from bayes_basis.matching.wave import Wave
 
-_SKETCHED_RUNS = 50  # with fewer, variances cost little more than means
-_LEAST_EFFICIENCY = 0.6  # of the importance weights from a sketch to the posterior
 _NEAR_WALL, _SHARE_NEAR = 0.9, 0.005  # a wall counts if this share of the posterior scores higher
-_SOFTER = 0.2  # times the stiffness, since a sketch does not know just where a wall stands
 
 
 class TapeTarget(Target):
@@ -101,9 +98,7 @@ class TapeTarget(Target):
     def guide(self, population: Floats, description: Description) -> Target:
         """The posterior with sketched variances and only the walls that it touches."""
         (own,), likelihoods = self.parameters, [each.call for each in self.evidence.values()]
-        runs = [emulator.ensemble.n_runs for emulator, _ in own.emulators.values()]
-        joint = any(step.formula == COVARIANCES for step in self.tape.steps)
-        if joint or max(runs, default=0) < _SKETCHED_RUNS:
+        if not worth_sketching(self.tape.steps):
             return self
         values = np.column_stack([description.values[v.name] for v in own.values()])
         walls = [
@@ -111,25 +106,19 @@ class TapeTarget(Target):
             for wave, wall in own.walls.items()
             if own.nroy and np.mean(own.nroy.wave_score(wave, values) > _NEAR_WALL) > _SHARE_NEAR
         ]
-        sketched: dict[Any, Any] = {}
 
-        def sketch(call: Any) -> Any:
-            if call not in sketched and call in own.emulators:
-                emulator, settings = own.emulators[call]
-                table = np.column_stack([description.values[v.name] for v in call.inputs])
-                inputs = np.vstack([emulator.ensemble.space.inputs(table, row) for row in settings])
-                fit = Sketch.fit(emulator.cautious_kernel, inputs)
-                sketched[call] = Call(Step.moments(emulator, settings, sketch=fit), call.inputs)
-            elif call not in sketched and isinstance(call, Call):
-                sketched[call] = Call(call.step, tuple(map(sketch, call.inputs)))
-            return sketched.get(call, call)
+        @cache
+        def sketch(call: Call) -> Call:
+            if not call.step.source:
+                inputs = (sketch(each) if isinstance(each, Call) else each for each in call.inputs)
+                return Call(call.step, tuple(inputs))
+            table = np.column_stack([description.values[each.name] for each in call.inputs])
+            return Call(call.step.sketched(table), call.inputs)
 
         tape = Tape.record(self.curves, [*map(sketch, likelihoods), *map(sketch, walls)])
-        weights = [1.0] * len(likelihoods) + [_SOFTER * STIFFNESS] * len(walls)
+        weights = [1.0] * len(likelihoods) + [SOFTER * STIFFNESS] * len(walls)
         ratios = sum(description.log_likelihood.values(), 0.0) - tape.terms(population) @ weights
-        # For weights w, the share of draws that is effective is 1 / (E w · E 1/w) on the posterior.
-        loss = logsumexp(ratios) + logsumexp(-ratios) - 2 * np.log(len(ratios))
-        return _Guide(self.model, tape) if loss < -np.log(_LEAST_EFFICIENCY) else self
+        return _Guide(self.model, tape) if is_close(ratios) else self
 
     def beyond_reach(self, points: Floats) -> bool:
         return bool(np.mean(np.abs(points).max(axis=-1) > REACH) > 0.01)
@@ -183,7 +172,7 @@ class _Guide(TapeTarget):
         self.tape = tape
 
     def nutpie_model(self, start: Floats, stiffness: float) -> Any:
-        return super().nutpie_model(start, _SOFTER * stiffness)
+        return super().nutpie_model(start, SOFTER * stiffness)
 
     def log_ratio(self, points: Floats, description: Description, followed: Floats) -> Floats:
         return sum(description.log_likelihood.values(), -0.5 * np.sum(points**2, 1)) - followed

@@ -17,6 +17,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.stats import chi2, norm
 
+from bayes_basis._batches import batches
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov import Covariance
 from bayes_basis.data import Alignment, Observations
@@ -29,7 +30,7 @@ from bayes_basis.matching.yardstick import tail_quantile
 type Summary = Literal["mean", "rms"] | None
 
 _BATCH = 2**21  # numbers in one array
-_POINTS, _FIRST_CELLS = 2048, 16
+_FIRST_CELLS, _MOST_CELLS = 16, 1024  # that are tested together
 _DRAWS, _DRAWN_VALUES = 4000, 2e7  # of observation error, over all the held-out runs
 
 
@@ -81,9 +82,8 @@ class CellWave(Wave):
     def implausibility(self, values: Floats, stop: float = np.inf) -> Floats:
         """Once a point has passed `stop`, its other cells are skipped."""
         result = np.empty(len(values))
-        step = int(np.clip(_BATCH // self.nth, 1, _POINTS))
-        for start in range(0, len(values), step):
-            live = np.arange(start, min(start + step, len(values)))
+        for batch in batches(len(values), max(self.nth, _MOST_CELLS), _BATCH):
+            live = np.arange(batch.start, batch.stop)
             tally = np.zeros((len(live), self.nth))
             for target, rows in self._blocks():
                 mean, variance = self._moments(target, rows, values[live])
@@ -139,7 +139,7 @@ class CellWave(Wave):
             start, width = 0, _FIRST_CELLS
             while start < len(target.values):
                 yield target, slice(start, start + width)
-                start, width = start + width, min(4 * width, _BATCH // _POINTS)
+                start, width = start + width, min(4 * width, _MOST_CELLS)
 
     def _moments(self, target: Target, rows: slice, values: Floats) -> tuple[Floats, Floats]:
         inputs = self.emulator.ensemble.space.inputs(values, target.setting)
@@ -148,7 +148,7 @@ class CellWave(Wave):
             return self.emulator.field_moments(inputs, operator.indices.astype(np.intp))
         cells: Ints = np.unique(operator.indices).astype(np.intp)
         mean, sd = np.zeros((2, len(inputs), operator.shape[0]))
-        for part in np.array_split(cells, min(len(cells), 1 + len(cells) * len(inputs) // _BATCH)):
+        for part in (cells[batch] for batch in batches(len(cells), len(inputs), _BATCH)):
             means, variances = self.emulator.field_moments(inputs, part)
             weights = operator[:, part].T
             mean += means @ weights

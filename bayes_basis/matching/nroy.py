@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_basis._batches import slices
 from bayes_basis._display import nroy_summary, representations
+from bayes_basis._messages import check_count
 from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
 from bayes_basis.data import Observations, ParameterSpace
 from bayes_basis.data.space import Points
 from bayes_basis.emulator import FieldEmulator
-from bayes_basis.emulator.prediction import check_count
 from bayes_basis.matching.planning import Outlook, choose_runs, outlook
 from bayes_basis.matching.region import Region, Volume
 from bayes_basis.matching.remote import on_workers, without_fields
@@ -195,7 +196,7 @@ class NROY:
         read = partial(self.space.values, controls=False)
         chunks = [points]
         if isinstance(points, pd.DataFrame) and len(points) > _CHUNK:
-            chunks = [points.iloc[i : i + _CHUNK] for i in range(0, len(points), _CHUNK)]
+            chunks = [points.iloc[part] for part in slices(len(points), _CHUNK)]
         if client is None:
             answers = stream_threads(lambda chunk: method(self, read(chunk)), chunks)
         else:

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayes_basis._display import rehearsal_summary, representations
+from bayes_basis._messages import check_count
 from bayes_basis._progress import progress
 from bayes_basis._threads import single_threaded_blas
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
-from bayes_basis.basis.geometry import compress
 from bayes_basis.data import Alignment, Ensemble, Observations
 from bayes_basis.emulator import Emulator, fit_emulator
 from bayes_basis.emulator.groups import assign_folds, find_groups
-from bayes_basis.emulator.prediction import check_count
 from bayes_basis.matching.match import Bound, Match, check_bound, overreach
 from bayes_basis.matching.nroy import POPULATION, prior_population
 from bayes_basis.matching.search import fill_cube
@@ -149,7 +148,7 @@ def _trials(
     fields = alignment.observe(emulator.ensemble.layout.flatten(held_out.outputs))
     if np.isnan(fields).any():
         raise ValueError("The runs in `test` lack observed cells that `ensemble` has. Mask those.")
-    geometries = Geometry.split(compress(span.whiten(alignment, factor, fields)), len(span), factor)
+    geometries = Geometry.split(span.whiten(alignment, factor, fields), len(span), factor)
     yardstick, d = Yardstick.measure(emulator, geometries[0]), len(space.names)
     survey, moments = space.from_unit(fill_cube(_SURVEY, d, rng)), None
 

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
+from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.emulator import Emulator
-from bayes_basis.emulator.prediction import check_count
 from bayes_basis.matching.match import Bound, check_bound, total_bound
 from bayes_basis.matching.wave import RISK
 from bayes_basis.matching.yardstick import Yardstick

@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.ndimage import gaussian_filter1d
 
+from bayes_basis._messages import listing
 from bayes_basis._types import Floats
 from bayes_basis.data import ParameterSpace
-from bayes_basis.data._messages import listing
 from bayes_basis.data.space import Points, as_names
 from bayes_basis.matching import NROY
 from bayes_basis.plots._lattice import (

@@ -8,11 +8,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.emulator import Emulator
-from bayes_basis.emulator.prediction import check_count
 from bayes_basis.plots._style import BLUE, GREEN, GREY, ORANGE, legend, stack, styled
 from bayes_basis.plots._views import At, Fields, View, views
 
@@ -29,6 +29,7 @@ def posterior_fields(
     emulator: Emulator,
     observations: Observations,
     *,
+    n_draws: int | None = None,
     fields: Fields = None,
     at: At = None,
     random_seed: Seed = 0,
@@ -36,19 +37,20 @@ def posterior_fields(
     """The calibrated simulator, the discrepancy and reality, against the observations.
 
     Curves have 90% bands, and maps are medians. Without a discrepancy, reality is the simulator.
-    Of several experiments, it is the first.
+    Of several experiments, it is the first. By default they rest on 20 to 60 draws, by the size of
+    the field. Under learned errors each of the `n_draws` costs a factorisation.
     """
     source = _Source(idata, emulator, observations, random_seed)
     shown = views(emulator.ensemble.layout, fields, at)
-    n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 60))
-    kinds: list[Kind] = ["simulator"]
-    kinds += ["reality", "discrepancy"] if observations.discrepancy is not None else []
+    if n_draws is None:
+        n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 60))
+    if observations.discrepancy is None:
+        drawn = {"simulator": source.draw("simulator", n_draws, shown)}
+    else:
+        drawn = source.decompose(n_draws, shown)
     bands = {
-        kind: [
-            np.quantile(rows, [0.05, 0.5, 0.95], axis=0)
-            for rows in source.draw(kind, n_draws, shown)
-        ]
-        for kind in kinds
+        kind: [np.quantile(rows, [0.05, 0.5, 0.95], axis=0) for rows in each]
+        for kind, each in drawn.items()
     }
     rows = []
     for k, view in enumerate(shown):
@@ -153,6 +155,10 @@ class _Source:
     def draw(self, kind: "Kind", n_draws: int, shown: list[View]) -> list[Floats]:
         sample = self._fields.sample(kind, n_draws, setting=self._setting, random_seed=self._seed)
         return [view.read(sample, 1) for view in shown]
+
+    def decompose(self, n_draws: int, shown: list[View]) -> dict[str, list[Floats]]:
+        kinds = self._fields.decompose(n_draws, setting=self._setting, random_seed=self._seed)
+        return {kind: [view.read(each, 1) for view in shown] for kind, each in kinds.items()}
 
     def observed(self, view: View, own: bool = False) -> Floats | None:
         """On the emulated scale. None if they are of other cells, in a view not their `own`."""

@@ -14,9 +14,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
+from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Alignment, Layout
-from bayes_basis.data._messages import listing, suggestion
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.space import as_names
 from bayes_basis.data.transforms import TRANSFORMS

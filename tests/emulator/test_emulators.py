@@ -116,7 +116,7 @@ def test_paper_method_keeps_its_share_and_floors():
     plain = bb.fit_emulator(ENSEMBLE, Z, method="paper", rotate=False).basis
     shares = np.linalg.svd((ENSEMBLE.matrix - plain.span.mean) / (0.02 + 0.1 * S)).S ** 2
     assert plain.n_vectors == 1 + np.argmax(np.cumsum(shares) >= 0.95 * shares.sum())
-    assert not plain.residual_variance.any()
+    assert not plain.moments(*np.zeros((2, 1, plain.n_vectors)))[1].any()
     turned = bb.fit_emulator(ENSEMBLE, Z, method="paper", rotate=True, variance_floors=[0.4]).basis
     assert turned.truncation(Z)["variance_explained"][1] >= 0.4 - 1e-9
 

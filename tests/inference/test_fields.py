@@ -38,13 +38,15 @@ def test_fields_match_dense_conditioning(toy, monkeypatch):
         for kind in ("simulator", "discrepancy", "reality", "observations")
     }
     np.testing.assert_allclose(draws["reality"], draws["simulator"] + draws["discrepancy"])
+    for kind, together in fields.decompose(1500, random_seed=0).items():
+        np.testing.assert_array_equal(together, draws[kind])
     assert_conditioned(draws["discrepancy"], 0, bias, bias @ observe.T, parts, z)
     assert_conditioned(draws["simulator"], parts.mean, simulator, simulator @ observe.T, parts, z)
     seen = observe @ (simulator + bias) @ observe.T
     replicates = draws["observations"][:, toy.z.notnull()]
     assert_conditioned(replicates, observe @ parts.mean, parts.total, seen, parts, z)
 
-    monkeypatch.setattr("bayes_basis.inference.fields._BATCH", 400)
+    monkeypatch.setattr("bayes_basis.inference.fields.BATCH", 400)
     summary, whole = (
         fields.predict(n_draws=25, random_seed=0),
         fields.sample(n_draws=25, random_seed=0),

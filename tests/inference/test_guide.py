@@ -35,14 +35,18 @@ def by_quadrature(nroy):
     return np.average(grid, 0, weights), np.sqrt(np.cov(grid.T, aweights=weights).diagonal())
 
 
-def gaps(nroy, monkeypatch):
+def gaps(nroy, monkeypatch, own_variable=False):
     """The kinds of density followed, the error of the mean in sds, and the sd over the true one."""
     followed, run = [], sampling.run_nuts
     monkeypatch.setattr(
         sampling, "run_nuts", lambda *a, **k: followed.append(type(a[0]).__name__) or run(*a, **k)
     )
-    idata = bb.calibrate(nroy.emulator, nroy.observations, nroy, draws=3000, random_seed=0)
-    draws, (mean, sd) = idata.posterior.to_dataset().to_dataframe(), by_quadrature(nroy)
+    with pm.Model():
+        bb.FieldLikelihood("z", nroy.emulator, bb.Parameters(nroy), observed=nroy.observations)
+        if own_variable:
+            pm.Normal("y", pm.Normal("mu"), observed=0.0)
+        idata = bb.sample(2500, random_seed=0)
+    draws, (mean, sd) = idata.posterior.to_dataset().to_dataframe()[["a", "b"]], by_quadrature(nroy)
     assert nroy.contains(draws).all()
     return followed, np.abs(draws.mean() - mean).to_numpy() / sd, draws.std().to_numpy() / sd
 
@@ -58,10 +62,10 @@ def distort(monkeypatch, factor):
     monkeypatch.setattr(Sketch, "fit", distorted)
 
 
-@pytest.mark.parametrize("factor", [1.0, 1.6])
-def test_weights_restore_the_exact_posterior(nroy, monkeypatch, factor):
+@pytest.mark.parametrize(("factor", "own_variable"), [(1.0, False), (1.6, False), (1.6, True)])
+def test_weights_restore_the_exact_posterior(nroy, monkeypatch, factor, own_variable):
     distort(monkeypatch, factor)
-    followed, shift, spread = gaps(nroy, monkeypatch)
+    followed, shift, spread = gaps(nroy, monkeypatch, own_variable)
     assert set(followed) == {"_Guide"}
     assert shift.max() < 0.08 and np.abs(spread - 1).max() < 0.06
 
@@ -76,7 +80,7 @@ def test_without_the_weights_it_would_be_wrong(nroy, monkeypatch):
 def test_a_poor_sketch_gives_way_to_the_exact_density(nroy, monkeypatch, noticed):
     distort(monkeypatch, 30.0)
     if noticed == "after":
-        monkeypatch.setattr(tape_target, "_LEAST_EFFICIENCY", 1e-300)
+        monkeypatch.setattr(tape_target, "is_close", lambda ratios: True)
         monkeypatch.setattr(sampling, "MIN_EFFICIENCY", 0.9)
         monkeypatch.setattr("bayes_basis.inference.chains.MIN_EFFICIENCY", 0.9)
     followed, shift, spread = gaps(nroy, monkeypatch)

@@ -75,7 +75,7 @@ def test_experiments_share_the_emulators_error(toy, controlled):
     nroy = bb.history_match(controlled.emulator, observations)
     target = build(controlled.emulator, observations, nroy)
     scores = np.random.default_rng(0).standard_normal((4, 2))
-    gaps, sizes = gaps_from_dense(toy, target, scores)
+    gaps, sizes = gaps_from_dense(toy, build(controlled.emulator, observations), scores)
     assert gaps.max() < 1e-8 * sizes.max()
     assert_gradient(target, scores)
 

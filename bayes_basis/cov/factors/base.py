@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayes_basis._batches import batches
 from bayes_basis._types import Floats
 
 # A cell is determined by the others if they leave it less than this share of its variance.
@@ -14,8 +15,6 @@ SINGULAR = 1e-12
 NEGLIGIBLE_SHARE = 1e-10
 # The cost of evaluating one covariance, in operations.
 ENTRY_COST = 500
-# Rows are worked on in batches of about this many numbers, which bounds the temporaries.
-_BATCH = 2**22
 
 
 class Factor(ABC):
@@ -58,9 +57,7 @@ class Factor(ABC):
             raise ValueError(f"Expected rows of {self.size} cells, got shape {rows.shape}.")
         stack = rows.reshape(int(np.prod(rows.shape[:-1])), self.size)
         result = np.empty((len(stack), width))
-        step = max(1, _BATCH // max(width, 1))
-        for start in range(0, len(stack), step):
-            batch = slice(start, start + step)
+        for batch in batches(len(stack), width):
             result[batch] = apply(np.asarray(stack[batch], dtype=float))
         return result.reshape(*rows.shape[:-1], width)
 
@@ -75,13 +72,13 @@ class Diagonal(Factor):
             raise SingularError
         self.size = self.whitened_size = len(variance)
         self.log_det = float(np.log(variance).sum())
-        self._sd = np.sqrt(variance)
+        self.sd = np.sqrt(variance)
 
     def _whiten(self, rows: Floats) -> Floats:
-        return rows / self._sd
+        return rows / self.sd
 
     def _solve(self, rows: Floats) -> Floats:
-        return rows / self._sd**2
+        return rows / self.sd**2
 
 
 class Rescaled(Factor):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bayes_basis._types import Floats, Ints
-from bayes_basis.cov.factors.base import SINGULAR, Factor, SingularError
+from bayes_basis.cov.factors.base import SINGULAR, Diagonal, Factor, SingularError
 from bayes_basis.cov.grid import Grid
 from bayes_basis.cov.terms import Term
 
@@ -89,6 +89,9 @@ def block_diagonal(factors: Iterable[Factor]) -> Factor:
     factors = list(factors)
     if len(factors) == 1:
         return factors[0]
+    variances = [factor.sd**2 for factor in factors if isinstance(factor, Diagonal)]
+    if len(variances) == len(factors):
+        return Diagonal(np.concatenate(variances))
     starts = np.cumsum([0, *(factor.size for factor in factors)])
     return Blocks(
         [

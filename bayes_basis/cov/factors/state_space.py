@@ -24,6 +24,7 @@ _MODELS = {
     ),
 }
 _FORGOTTEN = 200.0
+_LANES = 8
 
 
 def markov_order(terms: Sequence[Term]) -> Ints | None:
@@ -128,22 +129,34 @@ def _forward(
     sd: Floats,
     invert: bool,
 ) -> Floats:
-    """L⁻¹z for each row z, or L z."""
+    """L⁻¹z for each row z, or L z. Rows go side by side, as each step waits on the one before."""
     out, width = np.empty_like(rows), readout.shape[1]
-    for row in range(len(rows)):
-        state, ahead = np.zeros(width), np.zeros(width)
+    for first in range(0, len(rows), _LANES):
+        count = min(_LANES, len(rows) - first)
+        state, ahead = np.zeros((width, _LANES)), np.zeros((width, _LANES))
+        expected, innovation = np.zeros(_LANES), np.zeros(_LANES)
         for t, cell in enumerate(order):
-            expected = 0.0
+            expected[:] = 0.0
             for i in range(width):
-                total = 0.0
+                for lane in range(_LANES):
+                    ahead[i, lane] = 0.0
                 for j in range(width):
-                    total += transition[t, i, j] * state[j]
-                ahead[i] = total
-                expected += readout[t, i] * total
-            innovation = (rows[row, cell] - expected) / sd[t] if invert else rows[row, cell]
-            out[row, cell] = innovation if invert else expected + sd[t] * innovation
+                    weight = transition[t, i, j]
+                    for lane in range(_LANES):
+                        ahead[i, lane] += weight * state[j, lane]
+                weight = readout[t, i]
+                for lane in range(_LANES):
+                    expected[lane] += weight * ahead[i, lane]
+            spread, precision = sd[t], 1 / sd[t]
+            for lane in range(count):
+                given = rows[first + lane, cell]
+                innovation[lane] = (given - expected[lane]) * precision if invert else given
+                value = innovation[lane] if invert else expected[lane] + spread * given
+                out[first + lane, cell] = value
             for i in range(width):
-                state[i] = ahead[i] + gain[t, i] * innovation
+                weight = gain[t, i]
+                for lane in range(_LANES):
+                    state[i, lane] = ahead[i, lane] + weight * innovation[lane]
     return out
 
 

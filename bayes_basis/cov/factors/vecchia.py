@@ -13,8 +13,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.spatial import KDTree
 
+from bayes_basis._lapack import invert_cholesky
+from bayes_basis._threads import map_threads
 from bayes_basis._types import Floats, Ints
-from bayes_basis.cov.factors.base import ENTRY_COST, Factor, Plan
+from bayes_basis.cov.factors.base import ENTRY_COST, SINGULAR, Factor, Plan, SingularError
 from bayes_basis.cov.factors.cholesky import checked_cholesky, log_det_from
 from bayes_basis.cov.factors.low_rank import Woodbury
 from bayes_basis.cov.terms import Stationary, Term, total_block
@@ -33,21 +35,21 @@ class Vecchia(Factor):
 
     def __init__(self, terms: Sequence[Term], patterns: Floats, groups: Groups) -> None:
         self.size = self.whitened_size = terms[0].size
-        self.log_det = 0.0
-        # For each group: its cells, those and their neighbours, and its rows of L⁻¹.
-        self._groups: list[tuple[Ints, Ints, Floats]] = []
         correlated = [term for term in terms if term.parts]
         noise = sum((term.variance() for term in terms if not term.parts), np.zeros(self.size))
-        for members, neighbours in groups:
-            cells = np.concatenate([neighbours, members])
+
+        def condition(group: tuple[Ints, Ints]) -> tuple[Ints, Ints, Floats]:
+            """The group's cells, its neighbours and then those, and its rows of L⁻¹."""
+            members, cells = group[0], np.concatenate(group[::-1])
             block, explained = total_block(correlated, cells, cells), patterns.T[cells]
             block -= explained @ explained.T
             block[np.diag_indices_from(block)] += noise[cells]
-            root, own = checked_cholesky(block), slice(len(neighbours), None)
-            self.log_det += log_det_from(root[own, own])
-            last = np.eye(len(cells), len(members), -len(neighbours), order="F")
-            weights = solve_triangular(root, last, trans="T", lower=True, check_finite=False)
-            self._groups.append((members, cells, weights.T))
+            if not (invert_cholesky(block) and block.diagonal().max() ** -2 > SINGULAR):
+                raise SingularError
+            return members, cells, block[-len(members) :].copy()
+
+        self._groups = map_threads(condition, groups)
+        self.log_det = -sum(log_det_from(rows[:, -len(rows) :]) for _, _, rows in self._groups)
 
     def _whiten(self, rows: Floats) -> Floats:
         columns = np.ascontiguousarray(rows.T)

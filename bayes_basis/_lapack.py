@@ -1,7 +1,8 @@
 """SciPy's triangular BLAS and LAPACK routines, callable from cached numba code.
 
-numba offers only the full matrix product, which does twice the work. Matrices here are row-major
-and lower triangular, which Fortran sees as upper triangular. All routines work in place.
+numba offers only the full matrix product, which does twice the work, and SciPy's own wrappers hold
+the GIL. Matrices here are row-major and lower triangular, which Fortran sees as upper triangular.
+All routines work in place.
 """
 
 import numpy as np
@@ -26,6 +27,7 @@ _trmm = _bind("blas", "dtrmm", 11)
 _potrf = _bind("lapack", "dpotrf", 5)
 _trtri = _bind("lapack", "dtrtri", 6)
 _lauum = _bind("lapack", "dlauum", 5)
+_geqrt = _bind("lapack", "dgeqrt", 9)
 
 
 @compiled()
@@ -62,3 +64,14 @@ def square_triangle(triangle: Floats) -> bool:
     n = np.intp(numbers.ctypes.data)
     _lauum(letters.ctypes.data, n, triangle.ctypes.data, n, n + 4)
     return numbers[1] == 0 and letters[0] == UPPER
+
+
+@compiled()
+def triangularise_rows(rows: Floats) -> bool:
+    """Replace the lower triangle of `rows` by L, where rows = L Q and Q has orthonormal rows."""
+    count, size = rows.shape
+    block = min(32, count, size)
+    numbers, work = np.array([size, count, block, 0], np.int32), np.empty((2, block * count))
+    n, first, second = np.intp(numbers.ctypes.data), work[0].ctypes.data, work[1].ctypes.data
+    _geqrt(n, n + 4, n + 8, rows.ctypes.data, n, first, n + 8, second, n + 12)
+    return numbers[3] == 0 and np.isfinite(work[0, 0])

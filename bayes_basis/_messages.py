@@ -1,11 +1,12 @@
-"""Pieces of error messages and warnings."""
+"""Pieces of error messages and warnings, and the checks that every layer makes."""
 
 import difflib
 import warnings
 from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parents[1])
+_PACKAGE = str(Path(__file__).parent)
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:
@@ -20,6 +21,12 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     spellings = {str(other).casefold(): str(other) for other in known}
     close = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
     return f" Did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+def check_count(name: str, count: object) -> None:
+    """Refuse anything but a positive whole number."""
+    if not isinstance(count, Integral) or int(count) < 1:
+        raise ValueError(f"`{name}` must be a positive whole number, but got {count!r}.")
 
 
 def warn(message: str) -> None:
