@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, stats
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from sklearn.model_selection import KFold
 
 from bayes_basis._types import Floats
 
@@ -47,6 +48,35 @@ def principal_components(fields: Floats, q: int) -> tuple[Floats, Floats]:
     """Scores (n, q) and orthonormal vectors (q, ℓ)."""
     left, spread, vectors = np.linalg.svd(fields - fields.mean(axis=0), full_matrices=False)
     return left[:, :q] * spread[:q], vectors[:q]
+
+
+class Fields:
+    """`Processes` for the leading principal components of the runs."""
+
+    def __init__(self, inputs: Floats, fields: Floats, q: int) -> None:
+        scores, self.vectors = principal_components(fields, q)
+        self.mean, self.processes = fields.mean(axis=0), Processes(inputs, scores)
+        self.n_inputs = inputs.shape[1]
+
+    def predict(self, inputs: Floats) -> tuple[Floats, Floats]:
+        mean, sd = self.processes.predict(inputs)
+        return self.mean + mean @ self.vectors, np.sqrt(sd**2 @ self.vectors**2)
+
+    def sample(self, inputs: Floats, rng: np.random.Generator) -> Floats:
+        return self.mean + rng.normal(*self.processes.predict(inputs)) @ self.vectors
+
+    def sobol(self) -> object:
+        """Of the scores alone, not of each cell."""
+
+        def means(x: Floats) -> Floats:
+            return np.array([fit.predict(x.T) for fit in self.processes.fits])
+
+        return stats.sobol_indices(func=means, n=4096, dists=[stats.uniform(-0.5)] * self.n_inputs)
+
+
+def cross_validate(inputs: Floats, fields: Floats, q: int) -> list[tuple[Floats, Floats]]:
+    folds = KFold(5).split(inputs)
+    return [Fields(inputs[fit], fields[fit], q).predict(inputs[test]) for fit, test in folds]
 
 
 def implausibility(

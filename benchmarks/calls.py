@@ -1,6 +1,8 @@
-"""Every public call at small, usual and tenfold sizes: first call, second call and peak memory.
+"""Every public call at small, usual and tenfold sizes: time, memory, growth and threads.
 
-Each size runs in a new process, with compiled code already on disk. Peak memory needs Linux.
+python -m benchmarks.calls [SIZE ...]
+
+Each size runs in a new process, with compiled code already on disk. It needs Linux.
 """
 
 import gc
@@ -8,101 +10,29 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
-import bayes_basis as bb
-
-from . import baselines
-from .baselines import seconds
-from .simulators import synthetic
+from .workload import SIZES, Analysis, Size
 
 _REPEAT_BELOW = 8.0  # seconds; a longer call is timed once
+_SLACK = 0.15  # on a power, for the caches that a larger problem outgrows
+_WATCHED = 0.25  # seconds that a call must last for its threads to be counted
 
 
-class Size(NamedTuple):
-    runs: int
-    parameters: int
-    vectors: int
-    side: int
-    waves: int = 1
-
-
-SIZES = {
-    "small": Size(30, 1, 2, 10),
-    "usual": Size(100, 11, 5, 100),
-    "five waves": Size(100, 11, 5, 100, 5),
-    "many runs": Size(2000, 11, 5, 100),
-    "many parameters": Size(400, 40, 40, 100),
-    "many cells": Size(100, 11, 5, 1000),
-}
-
-
-def calls(size: Size, folder: Path, made: dict[str, Any]) -> Iterator[tuple[str, Callable]]:
-    """Each call in turn. The caller stores its result in `made`."""
-
-    def runs(seed: int) -> tuple[Any, Any, Any]:
-        return synthetic(size.runs, size.parameters, (size.side, size.side), seed)
-
-    design, outputs, priors = runs(0)
-    truth = synthetic(2, size.parameters, (size.side, size.side), 99)[1].isel(run=0, drop=True)
-    sd = size.side / 100
-    observations = bb.Observations(
-        truth + np.random.default_rng(0).normal(0, sd, truth.shape), error=bb.cov.WhiteNoise(sd=sd)
-    )
-    store = folder / "runs.nc"
-    outputs.assign_coords(run=design.index).to_netcdf(store)
-
-    yield "design", lambda: bb.design(priors, size.runs, random_seed=0)
-    yield "open_ensemble", lambda: bb.open_ensemble(design, store, priors)
-    yield "open_ensemble (peer)", lambda: xr.load_dataset(store).nbytes
-    ensemble = made["open_ensemble"]
-    yield "fit_emulator", lambda: bb.fit_emulator(ensemble, observations, size.vectors)
-    emulator, within = made["fit_emulator"], None
-    points = ensemble.space.frame(np.random.default_rng(1).random((10**5, size.parameters)))
-    if size.runs <= 100:
-
-        def peer() -> tuple[baselines.Processes, np.ndarray]:
-            scores, vectors = baselines.principal_components(ensemble.matrix, size.vectors)
-            return baselines.Processes(ensemble.inputs, scores), vectors
-
-        yield "fit_emulator (peer)", peer
-        fits, vectors = made["fit_emulator (peer)"]
-
-        def predict() -> None:
-            mean, spread = fits.predict(points[:20].to_numpy() - 0.5)
-            _ = ensemble.matrix.mean(axis=0) + mean @ vectors, np.sqrt(spread**2 @ vectors**2)
-
-        yield "predict, 20 points (peer)", predict
-        yield "implausibility, 1e5 points (peer)", lambda: fits.predict(points.to_numpy() - 0.5)
-    yield "validate", emulator.validate
-    yield "predict, 20 points", lambda: emulator.predict(points[:20])
-    yield "sample, 20 fields", lambda: emulator.sample(points[:20], random_seed=0)
-    yield "sobol", emulator.sobol
-    for seed in range(1, size.waves):
-        earlier = bb.Ensemble(*runs(seed)[:2], priors=priors)
-        fit = bb.fit_emulator(earlier, observations, size.vectors)
-        within = bb.history_match(fit, observations, within)
-    yield "history_match", lambda: bb.history_match(emulator, observations, within)
-    nroy = made["history_match"]
-    yield "implausibility, 1e5 points", lambda: nroy.implausibility(points)
-    yield "contains, 1e5 points", lambda: nroy.contains(points)
-    yield "fraction", lambda: bb.NROY(nroy.waves, nroy.seed).fraction
-    yield "nroy.sample(1000)", lambda: nroy.sample(1000, random_seed=0)
-    yield "nroy.design(100)", lambda: nroy.design(100, random_seed=0)
-    yield "save", lambda: bb.save(nroy, folder / "nroy.nc")
-    yield "load", lambda: bb.load(folder / "nroy.nc").threshold
-    yield "plots.lattice", lambda: bb.plots.lattice(nroy).savefig(folder / "lattice.png")
-    yield (
-        "calibrate, 4 × 250 draws",
-        lambda: bb.calibrate(emulator, observations, nroy, draws=250, random_seed=0),
-    )
-    fields = bb.PosteriorFields(made["calibrate, 4 × 250 draws"], emulator, observations)
-    yield "posterior fields, 20", lambda: fields.sample("reality", n_draws=20, random_seed=0)
+class Result(NamedTuple):
+    first: float
+    second: float
+    mebibytes: float
+    peer: float | None
+    powers: list[float]
+    start: float
+    end: float
+    threads: float = np.nan
 
 
 def _memory(key: str) -> float:
@@ -110,39 +40,101 @@ def _memory(key: str) -> float:
     return int(status[key].split()[0]) / 1024
 
 
+def _twice(call: Callable[[], Any], name: str, made: dict[str, Any]) -> list[float]:
+    """The seconds of a first and a second call, the last of whose results is kept."""
+    times: list[float] = []
+    while len(times) < 2 and sum(times) < _REPEAT_BELOW:
+        made.pop(name, None)
+        gc.collect()
+        start = time.perf_counter()
+        made[name] = call()
+        times.append(time.perf_counter() - start)
+    return [times[0], times[-1]]
+
+
 def measure(size: Size) -> None:
     """Print a line of JSON for each call."""
-    made: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name, call in calls(size, Path(folder), made):
+        analysis = Analysis(size, Path(folder))
+        for name, powers, ours, peer in analysis.calls():
             gc.collect()
             Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
-            before = _memory("VmRSS")
-            cold = seconds(lambda name=name, call=call: made.update({name: call()}))
-            peak = _memory("VmHWM") - before
-            warm = seconds(call) if cold < _REPEAT_BELOW else cold
-            print(json.dumps([name, cold, warm, peak]), flush=True)
+            before, start = _memory("VmRSS"), time.time()
+            times = _twice(ours, name, analysis.made)
+            peak, end = _memory("VmHWM") - before, time.time()
+            theirs = peer and _twice(peer, f"{name} (peer)", analysis.made)[1]
+            if name != "fit_emulator":
+                analysis.made.pop(f"{name} (peer)", None)
+            print(json.dumps([name, *times, peak, theirs, powers, start, end]), flush=True)
+
+
+def watch(name: str) -> dict[str, Result]:
+    """Measure one size in a new process, while counting the machine's runnable threads."""
+    command, samples = [sys.executable, "-m", __spec__.name, "--measure", name], []
+    with tempfile.TemporaryFile("w+") as output:
+        child = subprocess.Popen(command, stdout=output)
+        while child.poll() is None:
+            time.sleep(0.02)
+            runnable = Path("/proc/stat").read_text().partition("procs_running")[2].split()[0]
+            samples.append((time.time(), int(runnable) - 1))  # less this one
+        if child.returncode:
+            raise subprocess.CalledProcessError(child.returncode, command)
+        output.seek(0)
+        results = {call: Result(*rest) for call, *rest in map(json.loads, output)}
+    times, counts = np.transpose(samples)
+    for call, result in results.items():
+        if result.end - result.start > _WATCHED:
+            during = counts[(times > result.start) & (times < result.end)]
+            results[call] = result._replace(threads=during.mean())
+    return results
+
+
+def table(header: list[str], rows: list[list[str]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def timing(result: Result | None) -> str:
+    if result is None:
+        return "–"
+    ratio = f", **×{result.peer / result.second:.1f}**" if result.peer else ""
+    return f"{result.first:.2f} / {result.second:.2f}, {result.mebibytes:.0f}{ratio}"
+
+
+def growth(results: dict[str, dict[str, Result]]) -> None:
+    """From the usual size to each that differs from it in one entry."""
+    usual, steps = results["usual"], {}
+    for name in results:
+        ratios = np.divide(SIZES[name], SIZES["usual"])
+        if np.count_nonzero(ratios != 1) == 1:
+            steps[name] = int(ratios.argmax()), ratios.max()
+    rows = []
+    for call in (call for call in usual if all(call in results[name] for name in steps)):
+        rows.append([call])
+        for name, (axis, ratio) in steps.items():
+            power = np.log(results[name][call].second / usual[call].second) / np.log(ratio)
+            bound = usual[call].powers[axis]
+            cell = f"{round(power, 1) + 0.0:.1f} ({bound})"
+            rows[-1].append(f"**{cell}**" if power > bound + _SLACK else cell)
+    table(["Call", *(f"{Size._fields[axis]} × {r:.3g}" for axis, r in steps.values())], rows)
 
 
 def main(names: list[str]) -> None:
-    columns = []
-    for name in names:
-        command = [sys.executable, "-m", __spec__.name, "--measure", name]
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        columns.append({call: rest for call, *rest in map(json.loads, output.splitlines())})
-
-    def cell(column: dict[str, list[float]], call: str) -> str:
-        cold, warm, peak = column[call]
-        peer = column.get(f"{call} (peer)")
-        ratio = f", **×{peer[1] / warm:.1f}**" if peer else ""
-        return f"{cold:.2f} / {warm:.2f}, {peak:.0f}{ratio}"
-
-    print("First / second call in seconds, extra peak MiB, and speed over the peer in bold.\n")
-    print(f"| Call | {' | '.join(names)} |\n|---{'|---' * len(names)}|")
-    for label, values in zip(Size._fields, zip(*map(SIZES.get, names), strict=True), strict=True):
-        print(f"| *{label}* | {' | '.join(map(str, values))} |")
-    for call in (call for call in columns[0] if not call.endswith("(peer)")):
-        print(f"| {call} | {' | '.join(cell(column, call) for column in columns)} |")
+    results = {name: watch(name) for name in names}
+    columns = results.values()
+    calls = dict.fromkeys(call for column in columns for call in column)
+    sizes = zip(Size._fields, *map(SIZES.get, names), strict=True)
+    rows = [[f"*{label}*", *(f"{value:,}" for value in values)] for label, *values in sizes]
+    rows += [[call, *(timing(column.get(call)) for column in columns)] for call in calls]
+    table(["Call", *names], rows)
+    if "usual" in results and len(results) > 1:
+        growth(results)
+    threads = {call: [c[call].threads for c in columns if call in c] for call in calls}
+    most = {call: np.nanmax(each) for call, each in threads.items() if np.isfinite(each).any()}
+    busiest = sorted(most, key=most.__getitem__, reverse=True)[:3]
+    shown = dict.fromkeys([*busiest, *(c for c in most if "calibrate" in c or "Dask" in c)])
+    table(["Call", "Runnable threads"], [[call, f"{most[call]:.1f}"] for call in shown])
 
 
 if __name__ == "__main__":
