@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayes_basis.cov import Covariance, Matern32, Scaled, WhiteNoise
+from bayes_basis.cov import Covariance, Matern32, Product, Scaled, WhiteNoise
 from bayes_basis.cov.coordinates import scaled_coordinates
 from bayes_basis.data import Observations
 from bayes_basis.data.errors import median_of
@@ -18,6 +19,7 @@ from bayes_basis.emulator import Emulator
 _PLACES = ("lon", "lat", "longitude", "latitude", "x", "y")  # coordinates of scattered cells
 _LENGTH = 0.2  # of a coordinate's range
 _MOST_LENGTHS = 2  # that are learned
+_LARGE = 2000  # cells of a map, beyond which hundreds of factorisations would take too long
 
 
 def with_fixed_discrepancy(observations: Observations) -> Observations:
@@ -47,9 +49,13 @@ def _discrepancy_unknowns(observations: Observations) -> dict[str, Any]:
 
 
 def _smooth(observations: Observations, emulator: Emulator) -> dict[str, Covariance]:
-    """For each field, a Matérn process as large as the gap between z and the ensemble's mean."""
+    """For each field, a Matérn process as large as the gap between z and the ensemble's mean.
+
+    On a large map its length scales are fixed, and it is a product over the coordinates, which a
+    grid factorises exactly and quickly.
+    """
     gaps: dict[str, list[float]] = {}
-    ranges = {}
+    ranges, large = {}, set()
     for _, experiment in observations.experiments():
         alignment = experiment.align(emulator.ensemble)
         gap = alignment.values - alignment.observe(emulator.basis.span.mean)
@@ -57,13 +63,18 @@ def _smooth(observations: Observations, emulator: Emulator) -> dict[str, Covaria
             variance = gap[alignment.fields[name]] ** 2 + error.variance(alignment.cells(name))
             gaps.setdefault(name, []).append(variance.mean())
             ranges[name] = _ranges(alignment.layout.templates[name])
+            large |= {name} if len(ranges[name]) > 1 and variance.size > _LARGE else set()
     lengths = {key: _LENGTH * span for each in ranges.values() for key, span in each.items()}
-    if len(lengths) <= _MOST_LENGTHS:
+    if len(lengths) <= _MOST_LENGTHS and not large:
         lengths = {key: pm.LogNormal.dist(np.log(each), 0.7) for key, each in lengths.items()}
     covariances: dict[str, Covariance] = {}
     for name, variances in gaps.items():
         sd, along = float(np.sqrt(np.mean(variances))), {key: lengths[key] for key in ranges[name]}
-        covariances[name] = Matern32(sd=sd, lengthscale=along) if along else WhiteNoise(sd=sd)
+        if name in large:
+            sides = [Matern32(sd=1.0, lengthscale={key: each}) for key, each in along.items()]
+            covariances[name] = Scaled(reduce(Product, sides), sd=sd)
+        else:
+            covariances[name] = Matern32(sd=sd, lengthscale=along) if along else WhiteNoise(sd=sd)
     return covariances
 
 

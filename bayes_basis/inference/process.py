@@ -82,6 +82,9 @@ class FieldProcess:
         space, kernel = self.emulator.ensemble.space, self.emulator.kernel
         parameters = np.repeat(rows[:, : len(space.names)], len(settings), axis=0)
         inputs = space.inputs(np.hstack([parameters, np.tile(settings, (len(rows), 1))]))
+        if len(settings) == 1:
+            mean, variance = self.emulator.cautious_kernel.moments(inputs)
+            return mean[:, None], np.sqrt(variance * self.inflation)[..., None, None]
         covariances = np.array(
             [*map(self.emulator.cautious_covariance, np.split(inputs, len(rows)))]
         )
