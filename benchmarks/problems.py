@@ -3,11 +3,12 @@
 A test run plus a draw of the error stands in for observations whose true parameters are known.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 import bayes_basis as bb
@@ -27,6 +28,14 @@ class Problem:
     train: bb.Ensemble
     test: bb.Ensemble
     error: ScaledError
+
+    def cases(self, scale: float, count: int) -> Iterator[tuple[pd.Series, bb.Observations]]:
+        """The parameters of some test runs inside the priors, and each run as noisy data."""
+        train, error, rng = self.train, self.error(scale), np.random.default_rng(0)
+        for row in np.flatnonzero(train.space.supports(self.test.values))[:count]:
+            clean = bb.Observations(self.test.select([row]).outputs.isel(run=0), error).align(train)
+            noisy = clean.layout.to_user(clean.values + clean.sample_error(1, rng)[0])
+            yield self.test.design.iloc[row], bb.Observations(clean.label(noisy), error)
 
 
 def _white(sd: float) -> ScaledError:

@@ -1,20 +1,23 @@
 """Calibration against the same model written as a plain PyMC graph, and a test for false modes.
 
-python -m benchmarks.sampling [speed] [process] [modes] [--seeds N]
+python -m benchmarks.sampling [speed] [process] [modes] [sketch] [--seeds N]
 """
 
 import argparse
+import os
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.stats import ks_2samp
 
 import bayes_basis as bb
 
@@ -95,19 +98,59 @@ def speed() -> None:
 
 
 def process() -> None:
-    """From a new process with a fitted wave and warm caches, to a posterior."""
-    seconds = {}
+    """From a new process with a fitted wave to a posterior, before and after compiling."""
+    print("| New process, pulmonary | calibrate, s | Plain graph, s | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "wave.pickle")
         path.write_bytes(pickle.dumps(pulmonary_wave()))
-        for method in 2 * ("bayes_basis", "plain"):
-            start = time.perf_counter()
-            command = [sys.executable, "-m", __spec__.name, "--child", method, str(path)]
-            subprocess.run(command, check=True)
-            seconds[method] = time.perf_counter() - start
-    ours, plain = seconds.values()
-    print("| New process, pulmonary | calibrate | Plain graph | Ratio |\n|---|---|---|---|")
-    print(f"| Seconds | {ours:.1f} | {plain:.1f} | {ours / plain:.2f} |")
+        caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+        for state in ("Nothing compiled yet", "Warm caches"):
+            seconds = []
+            for method in ("bayes_basis", "plain"):
+                start = time.perf_counter()
+                command = [sys.executable, "-m", __spec__.name, "--child", method, str(path)]
+                subprocess.run(command, check=True, env=os.environ | caches)
+                seconds.append(time.perf_counter() - start)
+            ours, plain = seconds
+            print(f"| {state} | {ours:.1f} | {plain:.1f} | {ours / plain:.2f} |")
+
+
+def sketch() -> None:
+    """Draws weighted back from the sketch, against those of NUTS on the exact density."""
+    from .problems import PROBLEMS
+
+    print("| Problem | Speed-up | Largest KS distance | Between two exact runs | Ratios of sds |")
+    print("|---|---|---|---|---|")
+    observations = bb.idealised.observations(random_seed=0)
+    emulator = bb.fit_emulator(bb.idealised.ensemble(random_seed=0), observations)
+    waves = {
+        "Idealised, 60 runs": bb.history_match(emulator, observations),
+        "Pulmonary, 100 runs": pulmonary_wave(),
+        "Pulmonary, 300 runs": pulmonary_wave((1, 2, 3), 9),
+    }
+    for name in ("famous", "front", "smooth"):
+        problem = PROBLEMS[name]()
+        _, observations = next(problem.cases(0.2, 1))
+        emulator = bb.fit_emulator(problem.train, observations)
+        waves[f"{name}, error ×0.2"] = bb.history_match(emulator, observations)
+
+    def draws(nroy: bb.NROY, seed: int) -> tuple[float, np.ndarray]:
+        start, given = time.perf_counter(), (nroy.emulator, nroy.observations, nroy)
+        idata = bb.calibrate(*given, draws=5000, random_seed=seed)
+        return time.perf_counter() - start, idata.posterior.to_dataset().to_dataframe().to_numpy()
+
+    for name, nroy in waves.items():
+        run("bayes_basis", nroy)  # warms the caches
+        seconds, ours = draws(nroy, 0)
+        with patch("bayes_basis.inference.tape_target.worth_sketching", return_value=False):
+            (slower, exact), (_, again) = draws(nroy, 1), draws(nroy, 2)
+        gap, chance = (ks_2samp(each, exact).statistic.max() for each in (ours, again))
+        ratios = ours.std(axis=0) / exact.std(axis=0)
+        print(
+            f"| {name} | {slower / seconds:.1f} | {gap:.3f} | {chance:.3f} | "
+            f"{ratios.min():.2f} to {ratios.max():.2f} |",
+            flush=True,
+        )
 
 
 def modes(n_seeds: int) -> None:
@@ -122,11 +165,12 @@ def modes(n_seeds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", choices=["speed", "process", "modes"])
+    parser.add_argument("studies", nargs="*", choices=["speed", "process", "modes", "sketch"])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    studies = {"speed": speed, "process": process, "modes": lambda: modes(options.seeds)}
+    studies = {"speed": speed, "process": process, "sketch": sketch}
+    studies["modes"] = lambda: modes(options.seeds)
     if options.child:
         run(options.child[0], pickle.loads(Path(options.child[1]).read_bytes()))
     else:

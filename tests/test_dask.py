@@ -226,3 +226,10 @@ def test_a_match_reuses_the_whitening_of_the_fit_only_for_the_same_observations(
     assert bb.history_match(emulator, observations).threshold != threshold
     bb.history_match(emulator, bb.Observations(observations.values, error=SMOOTH + NOISE))
     assert len(calls) == 2
+
+
+def test_workers_use_one_thread_each(client):
+    def threads():
+        return thread_count(), {pool["num_threads"] for pool in threadpool_info()}
+
+    assert client.submit(threads).result() == (1, {1})

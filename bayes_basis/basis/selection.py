@@ -13,7 +13,7 @@ from bayes_basis.basis.geometry import Geometry
 from bayes_basis.basis.rotation import rotate
 from bayes_basis.basis.subspace import Subspace
 
-LEVEL = 0.995  # the papers' quantile for every χ² bound
+RISK = 0.005  # the papers' nominal chance of ruling out the true parameters in one wave
 _MAX_STEPS = 10
 
 
@@ -100,7 +100,7 @@ def rotation_steps(
     """
     pca = Components.of(geometry.rows)
     target = pca.axes @ geometry.observed
-    bound = chi2.ppf(LEVEL, geometry.size) - geometry.outside
+    bound = chi2.isf(RISK, geometry.size) - geometry.outside
     if floors is None:
         available = list(pca.shares[: min(n_vectors or _MAX_STEPS, _MAX_STEPS)] / 2)
         options = [available[:steps] for steps in range(1, len(available) + 1)]
@@ -125,12 +125,21 @@ def run_weights(geometry: Geometry, *, denoise: bool) -> Floats:
     return pca.left @ (gain * (pca.axes @ geometry.observed) / pca.spread)
 
 
-def hides_signal(geometry: Geometry, subspace: Subspace) -> bool:
-    """Whether z lies further along the unemulated directions than their variance allows."""
+def added_step(
+    geometry: Geometry, subspace: Subspace, n_vectors: int | None
+) -> tuple[Sequence[float], int]:
+    """The default selection, with a result like that of `rotation_steps`.
+
+    If z lies further along the unemulated directions than their variance allows, the components
+    stay and a last vector adds what z needs.
+    """
     scaled = geometry.scaled(np.sqrt(_noise(geometry)))
     error = subspace.projector(scaled.rows).misfit(scaled).reconstruction_error - scaled.outside
     freedom = geometry.rows.shape[1] - subspace.n_vectors
-    return freedom > 0 and bool(error > chi2.ppf(LEVEL, freedom))
+    if freedom <= 0 or error <= chi2.isf(RISK, freedom):
+        return [], subspace.n_vectors
+    q = n_vectors or subspace.n_vectors + 1
+    return [1.0] * (q - 1) + [0.0], q
 
 
 def _noise(geometry: Geometry) -> float:

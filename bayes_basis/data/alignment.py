@@ -121,9 +121,12 @@ class Alignment:
         covariances = self.covariances(values)
         return block_diagonal([w.factor(self.cells(name)) for name, w in covariances.items()])
 
-    def sample_error(self, n: int, rng: np.random.Generator) -> Floats:
-        """Return (n, ℓ_obs) draws from N(0, W), with unknowns at their prior medians."""
-        return np.hstack([w.sample(self.cells(k), n, rng) for k, w in self.covariances().items()])
+    def sample_error(
+        self, n: int, rng: np.random.Generator, values: Mapping[str, float] | None = None
+    ) -> Floats:
+        """Return (n, ℓ_obs) draws from N(0, W), with unknowns set as in `covariances`."""
+        covariances = self.covariances(values)
+        return np.hstack([w.sample(self.cells(name), n, rng) for name, w in covariances.items()])
 
     def label(
         self, rows: Floats, dims: Sequence[str] = (), coords: Mapping[Any, Any] | None = None

@@ -96,6 +96,10 @@ class Observations:
             for i, (_, setting) in enumerate(self.settings.iterrows())
         ]
 
+    def first_experiment(self) -> Self:
+        """Return the observations of the first experiment, or of the only one."""
+        return self.experiments()[0][1]
+
     def align(self, ensemble: Ensemble) -> Alignment:
         """Match the observations to the cells of `ensemble`, and return them as a vector."""
         first, *others = self.experiments()

@@ -7,12 +7,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import qmc
 
 from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Bools, Floats
 from bayes_basis.data.prior import Prior
 
 type Points = pd.DataFrame | pd.Series | Mapping[str, Any]
+
+EDGE = 1e-15
+"""How far quantiles stay from 0 and 1, which keeps unbounded priors finite."""
+
+CONSTRAINED = 0.25
+"""The `contraction` from which a parameter counts as learned."""
 
 _TAIL = 0.005
 """The prior mass left beyond an unbounded end of a parameter's working range."""
@@ -99,6 +106,10 @@ class ParameterSpace:
                 )
         return values
 
+    def setting(self, controls: Points) -> Floats:
+        """Return one value for each control, in order."""
+        return read_columns(controls, self.controls).ravel()
+
     def frame(self, values: Floats) -> pd.DataFrame:
         """Return (m, d) or (m, d + c) `values` as a table with named columns."""
         values = np.atleast_2d(values)
@@ -165,6 +176,17 @@ class ParameterSpace:
         bounds = np.array([p.arguments if p.family == "Uniform" else (0.0, 1.0) for p in priors])
         others = [(j, prior) for j, prior in enumerate(priors) if prior.family != "Uniform"]
         return bounds[:, 0], bounds[:, 1], others
+
+
+def contraction(unit: Floats) -> Floats:
+    """Return the share of each parameter's prior variance that a sample of its quantiles lacks."""
+    return np.asarray(1 - 12 * unit.var(axis=0)).clip(0)
+
+
+def fill_cube(n: int, d: int, rng: np.random.Generator) -> Floats:
+    """Return evenly spread points of the unit cube, in random order."""
+    points = qmc.Sobol(d, rng=rng).random_base2(int(np.ceil(np.log2(n))))[:n]
+    return rng.permutation(points).clip(EDGE, 1 - EDGE)
 
 
 def as_names(names: str | Sequence[str]) -> tuple[str, ...]:

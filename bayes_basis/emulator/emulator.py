@@ -117,6 +117,6 @@ class Emulator(FieldEmulator):
         own, span, subspace = self.ensemble, self.basis.span, self.basis.subspace
         count = len(span)
         span = replace(span, patterns=np.vstack([span.patterns, other.matrix - span.mean]))
-        alignment = self.observations.experiments()[0][1].align(own) if self.observations else None
+        alignment = self.observations.first_experiment().align(own) if self.observations else None
         metric = coordinates(self.norm, span, own.layout, alignment)
         return subspace.coefficients(metric[:count], metric[count:])

@@ -14,7 +14,7 @@ from bayes_basis.basis.metric import Norm, coordinates
 from bayes_basis.basis.selection import (
     Components,
     Recipe,
-    hides_signal,
+    added_step,
     rotation_steps,
     run_weights,
     vectors_for_share,
@@ -72,13 +72,20 @@ def fit_emulator(
     _check_options(ensemble, observations, n_vectors, rotate, method, variance_explained)
     check_metric("projection", projection)
     robust, n, n_parameters = method == "robust", ensemble.n_runs, len(ensemble.space.names)
+    kind = basis if isinstance(basis, str) else "own"
+    rotatable = observations is not None and kind != "own" and projection == "weighted"
+    if rotate is True and not rotatable:
+        raise ValueError(
+            "rotate=True needs observations, the weighted projection and a basis of principal "
+            'components. Pass those, or use rotate="auto".'
+        )
+
     trainer = Trainer(ensemble.inputs, find_groups(ensemble.inputs), robust)
     span = Span.of(ensemble.matrix, _patterns(ensemble, basis))
-    alignment = observations.experiments()[0][1].align(ensemble) if observations else None
+    alignment = observations.first_experiment().align(ensemble) if observations else None
     geometry = span.measure(alignment) if alignment else None
     by_the_paper = rotate is True or variance_floors is not None or not robust
     norms: dict[str, Norm] = {"weighted": "weighted" if by_the_paper else "blended", "l2": "l2"}
-    kind = basis if isinstance(basis, str) else "own"
     rows = {
         name: coordinates(norms[name], span, ensemble.layout, alignment)
         for name in {kind, projection} - {"own"}
@@ -98,24 +105,16 @@ def fit_emulator(
     )
     subspace = recipe.subspace(np.arange(n), q or len(processes))
 
-    if rotate and geometry and kind != "own" and projection == "weighted":
-        floors: Sequence[float] = ()
+    if rotate and geometry and rotatable:
         if by_the_paper:
             fixed = n_vectors if share else subspace.n_vectors
-            floors, q = rotation_steps(
-                geometry, fixed, share or 1.0, variance_floors, always=rotate is True
-            )
-        elif hides_signal(geometry, subspace):
-            q = n_vectors or subspace.n_vectors + 1
-            floors = [1.0] * (q - 1) + [0.0]  # keep the components, and add what z needs
-        if floors and q:
+            options = share or 1.0, variance_floors
+            floors, q = rotation_steps(geometry, fixed, *options, always=rotate is True)
+        else:
+            floors, q = added_step(geometry, subspace, n_vectors)
+        if floors:
             recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
             subspace, processes = recipe.subspace(np.arange(n), q), []
-    elif rotate is True:
-        raise ValueError(
-            "rotate=True needs observations, the weighted projection and a basis of principal "
-            'components. Pass those, or use rotate="auto".'
-        )
 
     subspace, processes, folds = trainer.finish(
         recipe, subspace, processes or trainer.fit(subspace)

@@ -11,20 +11,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import qmc, sobol_indices
+from scipy.stats import sobol_indices
 
 from bayes_basis._types import Floats, Ints, Seed
 from bayes_basis.data import ParameterSpace
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.lazy import fetch
-from bayes_basis.data.space import read_columns
+from bayes_basis.data.space import fill_cube
 
 if TYPE_CHECKING:
     from bayes_basis.emulator.prediction import FieldEmulator
 
 type Controls = Mapping[str, float] | None
-
-_EDGE = 1e-12  # keeps quantiles of unbounded priors finite
 
 
 class Term(NamedTuple):
@@ -63,7 +61,7 @@ def sobol(emulator: "FieldEmulator", n: int, controls: Controls, seed: Seed) -> 
     """See `FieldEmulator.sobol`."""
     space, layout = emulator.ensemble.space, emulator.ensemble.layout
     d, n = len(space.names), 2 ** int(np.ceil(np.log2(n)))
-    a, b = np.hsplit(_fill(n, 2 * d, seed), 2)
+    a, b = np.hsplit(fill_cube(n, 2 * d, np.random.default_rng(seed)), 2)
     unit = np.vstack([a, b, *(np.where(np.arange(d) == j, b, a) for j in range(d))])
     inputs = _inputs(space, unit, controls)
 
@@ -91,7 +89,10 @@ def main_effects(
 ) -> Labelled:
     """See `FieldEmulator.main_effects`."""
     space, d = emulator.ensemble.space, len(emulator.ensemble.space.names)
-    levels, base = (np.arange(n_values) + 0.5) / n_values, _fill(n, d, seed)
+    levels, base = (
+        (np.arange(n_values) + 0.5) / n_values,
+        fill_cube(n, d, np.random.default_rng(seed)),
+    )
     unit = [np.where(np.arange(d) == j, level, base) for j in range(d) for level in levels]
     inputs = _inputs(space, np.vstack([base, *unit]), controls)
 
@@ -136,17 +137,10 @@ def _shares(parts: Floats) -> list[Floats]:
     return np.vsplit(parts[1:] / np.where(parts[0] > 0, parts[0], np.nan), 2)
 
 
-def _fill(n: int, d: int, seed: Seed) -> Floats:
-    """At least `n` evenly spread points of the unit cube."""
-    engine = qmc.Sobol(d, rng=np.random.default_rng(seed))
-    return engine.random_base2(int(np.ceil(np.log2(n)))).clip(_EDGE, 1 - _EDGE)
-
-
 def _inputs(space: ParameterSpace, unit: Floats, controls: Controls) -> Floats:
     if set(controls or ()) != set(space.controls):
         raise ValueError(
             f"Expected `controls` to give a value for each of the ensemble's controls, "
             f"{list(space.controls)}, but got {controls!r}."
         )
-    setting = read_columns(controls, space.controls) if controls else ()
-    return space.inputs(space.from_unit(unit), setting)
+    return space.inputs(space.from_unit(unit), space.setting(controls or {}))

@@ -183,7 +183,7 @@ def validate(
             )
     ensemble = own if ensemble is None or ensemble is own else _on_cells_of(own, ensemble)
     checked = emulator.check(ensemble)
-    alignment = observations.experiments()[0][1].align(own) if observations else None
+    alignment = observations.first_experiment().align(own) if observations else None
     factor = alignment.factor() if alignment else None
 
     n, layout, centre = ensemble.n_runs, own.layout, fetch(ensemble.matrix.mean(axis=0))

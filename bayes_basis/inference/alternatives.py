@@ -71,7 +71,7 @@ def _smooth(observations: Observations, emulator: Emulator) -> dict[str, Covaria
     for name, variances in gaps.items():
         sd, along = float(np.sqrt(np.mean(variances))), {key: lengths[key] for key in ranges[name]}
         if name in large:
-            sides = [Matern32(sd=1.0, lengthscale={key: each}) for key, each in along.items()]
+            sides: list[Covariance] = [Matern32(sd=1, lengthscale={k: along[k]}) for k in along]
             covariances[name] = Scaled(reduce(Product, sides), sd=sd)
         else:
             covariances[name] = Matern32(sd=sd, lengthscale=along) if along else WhiteNoise(sd=sd)

@@ -17,22 +17,25 @@ from bayes_basis._messages import check_count
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations, ParameterSpace
+from bayes_basis.data.space import contraction
 from bayes_basis.emulator import Emulator
 from bayes_basis.inference.alternatives import with_fixed_discrepancy, with_learned_discrepancy
 from bayes_basis.inference.fields import PosteriorFields
+from bayes_basis.inference.learning import TableError
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.sampling import SamplingError, calibrate
 from bayes_basis.inference.scoring import Split
 from bayes_basis.inference.unknowns import find_unknowns
 from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError, history_match
-from bayes_basis.matching.history import check_wave
 from bayes_basis.matching.match import Bound
+from bayes_basis.matching.nroy import check_wave
 from bayes_basis.matching.search import temper
 
 _REFUSALS = {
     TerminalCaseError: "terminal case",
     EmptyNROYError: "all ruled out",
     SamplingError: "sampling failed",
+    TableError: "errors too hard to learn",
 }
 _MEASURES = ("contraction", "outside_nroy", "crps", "coverage", "seconds")
 _CHAINS, _PREDICTIONS = 4, 100
@@ -247,11 +250,11 @@ class _Fitter:
 
 
 def _ranges(space: ParameterSpace, values: Floats) -> dict[str, float]:
-    contraction = (1 - 12 * space.to_unit(values).var(axis=0)).clip(0)
+    removed = contraction(space.to_unit(values))
     low, high = np.quantile(values, [0.05, 0.95], axis=0)
-    return {"contraction": contraction.mean()} | {
+    return {"contraction": removed.mean()} | {
         f"{name} {part}": each[j]
-        for part, each in {"5%": low, "95%": high, "contraction": contraction}.items()
+        for part, each in {"5%": low, "95%": high, "contraction": removed}.items()
         for j, name in enumerate(space.names)
     }
 

@@ -146,8 +146,7 @@ class Conditioner:
         count: int,
         rng: np.random.Generator,
     ) -> _Noise:
-        span, parts = self.process.emulator.basis.span, alignment.covariances(errors).items()
-        draws = np.hstack([w.sample(alignment.cells(name), count, rng) for name, w in parts])
+        span, draws = self.process.emulator.basis.span, alignment.sample_error(count, rng, errors)
         targets = np.vstack([alignment.values, alignment.observe(span.mean) + draws])
         whitened = span.whiten(alignment, factor, targets)
         geometry, *others = Geometry.split(whitened, len(span), factor)

@@ -12,7 +12,6 @@ import xarray as xr
 from bayes_basis._linalg import svd
 from bayes_basis._messages import listing
 from bayes_basis.data import Layout
-from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import Emulator
 from bayes_basis.inference.parameters import Theta, moments_at
 from bayes_basis.inference.process import span_at
@@ -56,7 +55,7 @@ def EmulatedField(
         raise TypeError(f"Expected the result of bb.fit_emulator, got {type(emulator).__name__}.")
     model, basis, layout = pm.modelcontext(None), emulator.basis, emulator.ensemble.layout
     field = _choose(layout, name, field)
-    controls = read_columns(dict(setting or {}), emulator.ensemble.space.controls)
+    controls = emulator.ensemble.space.setting(dict(setting or {}))
     moments, q = moments_at(theta, emulator, controls.reshape(1, -1))[0].output, basis.n_vectors
     columns = span_at(basis.span, layout.fields[field])
     weights, patterns = moments[:q], basis.subspace.weights @ columns

@@ -14,7 +14,6 @@ from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Layout, Observations
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.lazy import is_lazy
-from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import Emulator, Prediction
 from bayes_basis.emulator.prediction import check_values
 from bayes_basis.inference.conditioning import KINDS, Conditioner, Kind
@@ -162,14 +161,15 @@ class PosteriorFields:
         return layout, drawn()
 
     def _controls(self, setting: Mapping[str, float] | None) -> Floats:
-        controls = self._process.emulator.ensemble.space.controls
+        space = self._process.emulator.ensemble.space
         if setting is None and len(self._process.settings) == 1:
             return self._process.settings[0]
-        if setting is None or set(dict(setting)) != set(controls):
+        if setting is None or set(dict(setting)) != set(space.controls):
             raise ValueError(
-                f"Expected `setting` to give the controls {list(controls)}, but got {setting!r}."
+                f"Expected `setting` to give the controls {list(space.controls)}, but got "
+                f"{setting!r}."
             )
-        return read_columns(dict(setting), controls).ravel()
+        return space.setting(dict(setting))
 
 
 def _likelihood_name(idata: xr.DataTree, name: str | None) -> str:

@@ -20,6 +20,7 @@ from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats
 from bayes_basis.cov.factors.base import SingularError
 from bayes_basis.data import Alignment
+from bayes_basis.data.space import fill_cube
 from bayes_basis.inference.exact import Exact
 from bayes_basis.inference.parameters import settings_of
 from bayes_basis.inference.steps import Call, Step, coefficient_calls
@@ -29,7 +30,7 @@ from bayes_basis.inference.unknowns import Chart, Unknown
 from bayes_basis.matching import NROY
 from bayes_basis.matching.moves import move, resample
 from bayes_basis.matching.nroy import POPULATION, prior_population
-from bayes_basis.matching.search import fill_cube, temper
+from bayes_basis.matching.search import temper
 from bayes_basis.matching.wave import BasisWave
 
 TOLERANCE = 1e-3  # in log density, at each fresh node
@@ -39,6 +40,10 @@ _MARGIN = 0.35  # of the posterior sample's range, which is about six sds
 _MAX_ROUNDS, _TAIL_MOVES = 6, 6
 _STEP = 0.003  # in normal scores, for finite differences
 _CELL_BUDGET = 1.5e5  # factorisations × cells to spend on covering the whole prior
+
+
+class TableError(ValueError):
+    """The likelihood cannot be tabulated accurately over the learned errors."""
 
 
 class Learned(NamedTuple):
@@ -207,7 +212,7 @@ def _learn(wave: BasisWave, within: NROY | None, exact: Exact) -> Learned:
             if table.error <= 10 * TOLERANCE:
                 return finish(table, *wide)
         box = _next_box(box, sample)
-    raise ValueError(
+    raise TableError(
         f"The likelihood varies too sharply over {listing(u.names[0] for u in unknowns)} to be "
         f"tabulated: the error is {table.error:.2g} in log density. Narrow their priors, fix some "
         "at numbers, or add WhiteNoise to the error."

@@ -16,7 +16,6 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Geometry, Span
 from bayes_basis.cov import Cells
 from bayes_basis.data import Alignment, Observations
-from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import Emulator
 from bayes_basis.inference.exact import leftover
 from bayes_basis.inference.unknowns import Unknown, setting
@@ -52,7 +51,7 @@ class FieldProcess:
         inflation: Floats,
     ) -> Self:
         experiments, ensemble = observations.experiments(), emulator.ensemble
-        settings = [read_columns(each, ensemble.space.controls).ravel() for each, _ in experiments]
+        settings = [ensemble.space.setting(each) for each, _ in experiments]
         alignments = tuple(each.align(ensemble) for _, each in experiments)
         return cls(emulator, alignments, np.array(settings), tuple(unknowns), inflation)
 

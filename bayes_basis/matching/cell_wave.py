@@ -19,12 +19,12 @@ from scipy.stats import chi2, norm
 
 from bayes_basis._batches import batches
 from bayes_basis._types import Floats, Ints
+from bayes_basis.basis.selection import RISK
 from bayes_basis.cov import Covariance
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.lazy import fetch
-from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import FieldEmulator
-from bayes_basis.matching.wave import RISK, Wave, credible_errors
+from bayes_basis.matching.wave import Wave, credible_errors
 from bayes_basis.matching.yardstick import tail_quantile
 
 type Summary = Literal["mean", "rms"] | None
@@ -162,7 +162,7 @@ def _targets(
     ensemble = emulator.ensemble
     spread = fetch(np.ptp(ensemble.matrix, axis=0))
     for setting, experiment in observations.experiments():
-        controls = read_columns(setting, ensemble.space.controls).ravel()
+        controls = ensemble.space.setting(setting)
         views = [experiment.fix(errors).align(ensemble) for errors in credible_errors(experiment)]
         for name in views[0].fields:
             options = [_target(view, name, controls, spread, average) for view in views]

@@ -7,15 +7,15 @@ import numpy as np
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
+from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Alignment, Observations
-from bayes_basis.data.space import read_columns
 from bayes_basis.emulator import Emulator, FieldEmulator
 from bayes_basis.matching.cells import match_cells
 from bayes_basis.matching.diagnosis import find_cause, find_multipliers
 from bayes_basis.matching.errors import EmptyNROYError, TerminalCaseError
 from bayes_basis.matching.match import Bound, Match, check_bound, overreach
 from bayes_basis.matching.nroy import NROY, POPULATION, check_wave, nearest_miss, prior_population
-from bayes_basis.matching.wave import RISK, BasisWave, credible_errors
+from bayes_basis.matching.wave import BasisWave, credible_errors
 from bayes_basis.matching.yardstick import Yardstick
 
 
@@ -65,7 +65,7 @@ def history_match(
     start, allowed = prior_population(space, within, POPULATION, rng)
     matches, found = [], []
     for (setting, _), credible in zip(experiments, views, strict=True):
-        controls, row = read_columns(setting, space.controls).ravel(), []
+        controls, row = space.setting(setting), []
         for view in progress(credible, "Matching"):
             match = Match(emulator, controls, view.yardstick.misfit(view.geometry))
             search = match.search(start, allowed, rng)

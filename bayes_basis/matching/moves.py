@@ -13,10 +13,10 @@ from scipy.cluster.vq import kmeans2
 from scipy.special import ndtr, ndtri
 
 from bayes_basis._types import Bools, Floats
+from bayes_basis.data.space import EDGE
 
 type Evaluate = Callable[[Floats], Floats]
 
-EDGE = 1e-15  # keeps unbounded priors finite
 _MAX_SWEEPS_PER_MOVE = 12
 _POINTS_PER_COMPONENT, _MAX_COMPONENTS = 30, 8  # points for each dimension
 

@@ -15,12 +15,12 @@ from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
 from bayes_basis.data import Observations, ParameterSpace
-from bayes_basis.data.space import Points
+from bayes_basis.data.space import Points, fill_cube
 from bayes_basis.emulator import FieldEmulator
 from bayes_basis.matching.planning import Outlook, choose_runs, outlook
 from bayes_basis.matching.region import Region, Volume
 from bayes_basis.matching.remote import on_workers, without_fields
-from bayes_basis.matching.search import descend, fill_cube
+from bayes_basis.matching.search import descend
 from bayes_basis.matching.wave import BasisWave, Wave
 
 POPULATION = 512  # points in a search for the best fit

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.stats import chi2
 
 from bayes_basis._types import Floats, Ints
+from bayes_basis.basis.selection import RISK
 from bayes_basis.matching.match import Match
-from bayes_basis.matching.wave import RISK
 
 _WORTHWHILE = 0.5
 

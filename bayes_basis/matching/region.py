@@ -8,8 +8,9 @@ import numpy as np
 
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats
-from bayes_basis.matching.moves import EDGE, move, resample
-from bayes_basis.matching.search import Score, descend, fill_cube, inside
+from bayes_basis.data.space import EDGE, fill_cube
+from bayes_basis.matching.moves import move, resample
+from bayes_basis.matching.search import Score, descend, inside
 
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100

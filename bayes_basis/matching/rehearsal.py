@@ -13,17 +13,16 @@ from bayes_basis._progress import progress
 from bayes_basis._threads import single_threaded_blas
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
+from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Alignment, Ensemble, Observations
+from bayes_basis.data.space import CONSTRAINED, contraction, fill_cube
 from bayes_basis.emulator import Emulator, fit_emulator
 from bayes_basis.emulator.groups import assign_folds, find_groups
 from bayes_basis.matching.match import Bound, Match, check_bound, overreach
 from bayes_basis.matching.nroy import POPULATION, prior_population
-from bayes_basis.matching.search import fill_cube
-from bayes_basis.matching.wave import RISK
 from bayes_basis.matching.yardstick import Yardstick
 
 _SURVEY = 2**13  # prior points that measure each NROY share
-_CONSTRAINED = 0.25  # contraction from which a parameter counts as learned
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +66,13 @@ class Rehearsal:
         groups = self.estimates.assign(square=lambda t: (t["mean"] - t["truth"]) ** 2).groupby(
             "parameter", sort=False
         )
-        contraction = groups["contraction"].median()
+        median = groups["contraction"].median()
         return pd.DataFrame(
             {
                 "coverage": groups["covered"].mean(),
                 "rmse": np.sqrt(groups["square"].mean()),
-                "contraction": contraction,
-                "constrained": contraction > _CONSTRAINED,
+                "contraction": median,
+                "constrained": median > CONSTRAINED,
             }
         )
 
@@ -107,7 +106,7 @@ def rehearse(
     check_count("n_cases", n_cases)
     check_bound(bound)
     rng = np.random.default_rng(random_seed)
-    experiment = observations.experiments()[0][1]
+    experiment = observations.first_experiment()
     splits = list(_splits(ensemble, test, n_cases, rng))
 
     def trials() -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -198,7 +197,7 @@ def _estimates(emulator: Emulator, run: object, truth: Floats, unit: Floats) -> 
             "lower": lower,
             "upper": upper,
             "covered": (lower <= truth) & (truth <= upper),
-            "contraction": 1 - 12 * points.var(axis=0),
+            "contraction": contraction(points),
         }
     )
     return table if len(unit) else table.iloc[:0]

@@ -9,10 +9,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp
-from scipy.stats import qmc
 
 from bayes_basis._types import Floats
-from bayes_basis.matching.moves import EDGE, Evaluate, move, resample
+from bayes_basis.matching.moves import Evaluate, move, resample
 
 SMALLEST_VOLUME = 1e-30
 _SURVIVORS = 0.3  # share kept at each level
@@ -24,12 +23,6 @@ class Score(Protocol):
     """Maps points to scores, which are at most 1 inside. Above `limit` a lower bound will do."""
 
     def __call__(self, unit: Floats, /, limit: float) -> Floats: ...
-
-
-def fill_cube(n: int, d: int, rng: np.random.Generator) -> Floats:
-    """Evenly spread points, in the random order that populations need."""
-    points = qmc.Sobol(d, rng=rng).random_base2(int(np.ceil(np.log2(n))))[:n]
-    return rng.permutation(points).clip(EDGE, 1 - EDGE)
 
 
 class Descent(NamedTuple):

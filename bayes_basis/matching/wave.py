@@ -10,12 +10,12 @@ import pandas as pd
 from scipy.stats import chi2
 
 from bayes_basis._types import Floats
+from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Observations, Prior
 from bayes_basis.emulator import Emulator, FieldEmulator
 from bayes_basis.matching.match import Bound, Match
 from bayes_basis.matching.yardstick import Yardstick
 
-RISK = 0.005  # the nominal chance of ruling out the true parameters in one wave
 _MAX_SETTINGS = 27
 
 

@@ -6,10 +6,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Ints
+from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.emulator import Emulator
 from bayes_basis.matching.match import Bound, check_bound, total_bound
-from bayes_basis.matching.wave import RISK
 from bayes_basis.matching.yardstick import Yardstick
 from bayes_basis.plots._side_by_side import Comparison, compare
 from bayes_basis.plots._style import BLUE, GREY, PALETTE, RED, expect, grid, legend, stack, styled
@@ -159,4 +159,4 @@ def _experiment(emulator: Emulator, observations: Observations | None) -> Observ
             "as the second argument."
         )
     expect(observations, Observations, "bb.Observations")
-    return observations.experiments()[0][1]
+    return observations.first_experiment()

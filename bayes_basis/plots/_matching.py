@@ -11,7 +11,6 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from bayes_basis._display import percent
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Alignment, Ensemble
-from bayes_basis.data.space import read_columns
 from bayes_basis.matching import NROY
 from bayes_basis.plots._style import (
     BLUE,
@@ -81,7 +80,7 @@ def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
     setting, observations = nroy.observations.experiments()[0]
     alignment = observations.align(emulator.ensemble)
     values = space.from_unit(survey(nroy).unit[:_MOST_RUNS])
-    inputs = space.inputs(values, read_columns(setting, space.controls))
+    inputs = space.inputs(values, space.setting(setting))
 
     shown, ensembles = views(alignment.layout, fields, at), list(_new_runs(nroy, alignment))
     widths = [min(len(ensembles), 2) + 2 if view.spatial else 1 for view in shown]
@@ -115,7 +114,7 @@ def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
 def _new_runs(nroy: NROY, target: Alignment) -> Iterator[tuple[int, Ensemble, Ints, Alignment]]:
     """For each wave that has the cells of `target`: its number, and the runs no earlier one had."""
     seen: set[bytes] = set()
-    observations, last = nroy.observations.experiments()[0][1], nroy.emulator.ensemble
+    observations, last = nroy.observations.first_experiment(), nroy.emulator.ensemble
     for number, wave in enumerate(nroy.waves, 1):
         ensemble = wave.emulator.ensemble
         try:

@@ -13,9 +13,9 @@ from scipy.ndimage import gaussian_filter, minimum_filter
 
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import ParameterSpace
+from bayes_basis.data.space import EDGE, fill_cube
 from bayes_basis.matching import NROY
-from bayes_basis.matching.moves import EDGE
-from bayes_basis.matching.search import descend, fill_cube
+from bayes_basis.matching.search import descend
 
 _TRIALS = 50_000  # of rejection sampling
 _POPULATION, _POINTS = 2000, 12_000

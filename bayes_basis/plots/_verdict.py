@@ -9,6 +9,7 @@ from arviz_stats.base import array_stats
 
 from bayes_basis._convergence import MAX_RHAT, Convergence
 from bayes_basis._display import count, names, number, percent
+from bayes_basis.data.space import CONSTRAINED, contraction
 from bayes_basis.emulator.validation import Validation
 from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError
 from bayes_basis.matching.history import wave_for_likelihood
@@ -17,7 +18,6 @@ from bayes_basis.matching.wave import BasisWave
 from bayes_basis.plots._calibration import parameter_draws, posterior_of, scalars
 from bayes_basis.plots._survey import survey
 
-_LEARNED = 0.25  # of the prior's variance removed, on the scale of its quantiles
 _MOST_SERIES, _CHECKED = 200, 500
 
 
@@ -128,7 +128,7 @@ def estimates(nroy: NROY, idata: xr.DataTree | None) -> pd.DataFrame:
     table = table.quantile([0.05, 0.5, 0.95]).T.set_axis(["5%", "median", "95%"], axis=1)
     columns = {
         "prior": list(map(str, space.priors.values())),
-        "contraction": (1 - 12 * unit.var(axis=0)).clip(0),
+        "contraction": contraction(unit),
         # In sds from the median: 1.7 for a flat density, 0.7 for one that rises exponentially.
         "edge": (0.5 - np.abs(np.median(unit, axis=0) - 0.5)) / unit.std(axis=0).clip(1e-300),
     }
@@ -140,10 +140,10 @@ def learning(table: pd.DataFrame, calibrated: bool, usable: bool) -> Answer:
     question, table = "Which parameters were learned?", table.dropna(subset="contraction")
     if not usable:
         return Answer(question, "bad", "Unknown", "The draws cannot be trusted to say.")
-    learned = table["contraction"] > _LEARNED
+    learned = table["contraction"] > CONSTRAINED
     short = "All" if learned.all() else names(table.index[learned]) if learned.any() else "None"
     source = "the posterior" if calibrated else "history matching"
-    detail = f"A parameter counts if {source} removes over {_LEARNED:.0%} of its prior variance."
+    detail = f"A parameter counts if {source} removes over {CONSTRAINED:.0%} of its prior variance."
     if learned.any() and not learned.all():
         detail += f" Alone, these remain much as they were: {names(table.index[~learned])}."
     if len(pressed := table.index[table["edge"] < 1]):

@@ -149,3 +149,19 @@ def test_greenland_files():
         )
     assert sum("blew up" in reason for reason in ensemble.dropped.values()) == 14
     assert sum("no file" in reason for reason in ensemble.dropped.values()) == 4
+
+
+def test_an_opened_store_is_held_once_and_a_users_array_is_never_shared(tmp_path):
+    priors = {"a": (0, 1)}
+    design = bb.design(priors, 40, random_seed=0)
+    values = design.to_numpy() + np.linspace(0, 1, 200)
+    xr.DataArray(values, {"run": design.index}, ("run", "x"), "y").to_netcdf(tmp_path / "runs.nc")
+    opened = bb.open_ensemble(design, tmp_path / "runs.nc", priors)
+    np.testing.assert_array_equal(opened.matrix, values)
+    assert not opened.matrix.flags.owndata and not opened.matrix.flags.writeable
+
+    view = values[:]
+    view.flags.writeable = False  # its owner can still change it
+    for given in (values, view):
+        assert not np.shares_memory(bb.Ensemble(design, given, priors).matrix, values)
+    assert values.flags.writeable

@@ -208,3 +208,21 @@ def test_scores_match_those_of_a_normal_forecast(sd):
         assert scores["coverage"] == pytest.approx(0.9, abs=0.01)
     else:
         assert scores["coverage"] < 0.5
+
+
+def test_errors_that_cannot_be_tabulated_are_a_row(linear, monkeypatch):
+    monkeypatch.setattr("bayes_basis.inference.learning.TOLERANCE", 0.0)
+    monkeypatch.setattr("bayes_basis.inference.learning._MAX_ROUNDS", 1)
+    observations = bb.Observations(observed(), NOISE, SMOOTH)
+    result = bb.compare_methods(linear, observations, held_out=0, random_seed=0)
+    assert list(result.table["status"]) == ["ok"] * 4 + ["errors too hard to learn"] * 2
+
+
+def test_the_default_discrepancy_of_a_large_map_is_quick_to_factorise():
+    design, axis = bb.design(PRIORS, 10, random_seed=0), np.linspace(0, 1, 50)
+    maps = design.to_numpy() @ np.array([np.outer(axis, axis), np.eye(50)]).reshape(2, -1)
+    outputs = xr.DataArray(maps.reshape(10, 50, 50), {"y": axis, "x": axis}, ("run", "y", "x"))
+    emulator = bb.fit_emulator(bb.Ensemble(design, outputs, priors=PRIORS))
+    learned = with_learned_discrepancy(bb.Observations(outputs[0], NOISE), emulator)
+    assert list(learned.unknowns()) == ["discrepancy_output_sd"]
+    assert learned.align(emulator.ensemble).factor().method == "Kronecker"

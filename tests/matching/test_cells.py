@@ -1,6 +1,8 @@
 """Univariate implausibilities against dense formulas, and the truth among many cells."""
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -77,3 +79,38 @@ def test_famous_regions_resemble_the_published_figures(reference_data):
     nroy = bb.match_cells(emulator, famous.regional_observations(), threshold=3)
     assert nroy.fraction == pytest.approx(0.12, abs=0.06)
     assert nroy.implausibility(famous.default_parameters())[0] == pytest.approx(3.99, abs=0.5)
+
+
+def test_regional_means_take_the_largest_variance_that_their_cells_allow(emulator):
+    field = run(POINTS)[0]
+    regions = {"near": field.s < 0.3, "far": field.s > 0.5}
+    means = xr.Dataset({k: field.where(v).mean() for k, v in regions.items()}).to_dataarray(
+        "region"
+    )
+    z = bb.Observations(means, bb.cov.WhiteNoise(sd=0.02), operator=bb.RegionMeans(regions))
+    found, gaps = emulator.predict(POINTS), []
+    for name, region in regions.items():
+        mean, sd = (each.where(region).mean("s") for each in (found.mean, found.sd))
+        gaps.append(abs(mean - means.sel(region=name)) / np.hypot(sd, 0.02))
+    nroy = bb.match_cells(emulator, z)
+    np.testing.assert_allclose(nroy.implausibility(POINTS), np.max(gaps, axis=0), 1e-5, 1e-6)
+    assert nroy.contains(POINTS)[0]
+
+
+def test_an_unknown_sd_takes_its_largest_credible_value(emulator):
+    unknown = bb.match_cells(emulator, observe(0, sd=pm.Uniform.dist(0.05, 0.15)))
+    largest = bb.match_cells(emulator, observe(0, sd=0.1495))
+    np.testing.assert_allclose(unknown.implausibility(POINTS), largest.implausibility(POINTS))
+
+
+def test_every_experiment_counts_at_its_own_setting():
+    fit = bb.fit_cell_emulator(bb.Ensemble(DESIGN, run(DESIGN), {"a": (0, 1)}, controls=["b"]))
+    settings = pd.DataFrame({"b": [0.2, 0.9]})
+    values = run(settings.assign(a=0.4)).rename(run="experiment")
+    z = bb.Observations(values, bb.cov.WhiteNoise(sd=0.1), settings=settings)
+    gaps = []
+    for b, observed in zip(settings["b"], values, strict=True):
+        found = fit.predict(POINTS.assign(b=b))
+        gaps.append((abs(found.mean - observed) / np.hypot(found.sd, 0.1)).max("s"))
+    found = bb.match_cells(fit, z).implausibility(POINTS[["a"]])
+    np.testing.assert_allclose(found, np.max(gaps, axis=0), rtol=1e-5)

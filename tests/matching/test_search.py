@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
+from bayes_basis.data.space import fill_cube
 from bayes_basis.matching.region import Region
-from bayes_basis.matching.search import fill_cube, temper
+from bayes_basis.matching.search import temper
 from benchmarks.regions import Ellipsoid, two_pieces, uniformity
 
 
@@ -56,3 +57,12 @@ def test_tempering_gives_the_posterior_and_the_evidence():
     unit, log_weights = result.pooled()
     wider = stats.multivariate_normal(truth.mean, 1e-3)
     assert logsumexp(log_weights + wider.logpdf(unit)) == pytest.approx(0, abs=0.3)
+
+
+@pytest.mark.parametrize("radius", [0.4, 0.12, 0.01])  # rejection, few hits and subset simulation
+def test_a_population_is_uniform_however_it_is_found(radius):
+    region = Region(lambda u, limit: np.linalg.norm(u - 0.5, axis=1) / radius, 4, 0)
+    unit = region.population(1000, np.random.default_rng(0))
+    shares = (np.linalg.norm(unit - 0.5, axis=1) / radius) ** 4
+    assert shares.max() <= 1 and len(np.unique(shares)) > 700
+    assert stats.kstest(shares, "uniform").statistic < 0.07
