@@ -92,10 +92,11 @@ class Geometry:
     def split(cls, whitened: Floats, count: int, factor: Factor) -> list[Self]:
         """One geometry for each of the `whitened` fields after the first `count`."""
         rows, targets = np.vsplit(compress(whitened), [count])
-        _, spread, frame = svd(rows)
-        rank = np.count_nonzero(spread > 1e-13 * spread[0])
-        frame = frame[: int(np.clip(rank, 1, factor.size))]
-        rows, inside = rows @ frame.T, targets @ frame.T
+        with small_matrices(count):
+            _, spread, frame = svd(rows)
+            rank = np.count_nonzero(spread > 1e-13 * spread[0])
+            frame = frame[: int(np.clip(rank, 1, factor.size))]
+            rows, inside = rows @ frame.T, targets @ frame.T
         outside = np.sum((targets - inside @ frame) ** 2, axis=1) * (len(frame) < factor.size)
         return [
             cls(rows, observed, float(rest), factor.size, factor.log_det)

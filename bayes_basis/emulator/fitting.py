@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats
 from bayes_basis.basis import Basis, Span
 from bayes_basis.basis.basis import Metric, check_metric
@@ -100,31 +101,31 @@ def fit_emulator(
     share = variance_explained or (None if robust else _PAPER_SHARE)
     q = _requested_vectors(recipe, n_vectors, share)
     check_size(n, q or MAX_AUTOMATIC_VECTORS)
-    processes = (
-        [] if q else trainer.worthwhile(recipe, geometry.rows if geometry else recipe.metric)
-    )
-    subspace = recipe.subspace(np.arange(n), q or len(processes))
+    whitened = geometry.rows if geometry else recipe.metric
+    with small_matrices(n):
+        processes = [] if q else trainer.worthwhile(recipe, whitened)
+        subspace = recipe.subspace(np.arange(n), q or len(processes))
 
-    if rotate and geometry and rotatable:
-        if by_the_paper:
-            fixed = n_vectors if share else subspace.n_vectors
-            options = share or 1.0, variance_floors
-            floors, q = rotation_steps(geometry, fixed, *options, always=rotate is True)
-        else:
-            floors, q = added_step(geometry, subspace, n_vectors)
-        if floors:
-            recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
-            subspace, processes = recipe.subspace(np.arange(n), q), []
+        if rotate and geometry and rotatable:
+            if by_the_paper:
+                fixed = n_vectors if share else subspace.n_vectors
+                options = share or 1.0, variance_floors
+                floors, q = rotation_steps(geometry, fixed, *options, always=rotate is True)
+            else:
+                floors, q = added_step(geometry, subspace, n_vectors)
+            if floors:
+                recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
+                subspace, processes = recipe.subspace(np.arange(n), q), []
 
-    subspace, processes, folds = trainer.finish(
-        recipe, subspace, processes or trainer.fit(subspace)
-    )
+        processes = processes or trainer.fit(subspace)
+        subspace, processes, folds = trainer.finish(recipe, subspace, processes)
+        caution = covering_caution(folds, recipe.metric, n_parameters) if robust else 0.0
     return Emulator(
         basis=Basis(ensemble, span, subspace, rotated=recipe.target is not None),
         kernel=pack(processes),
         skill=np.array([process.skill for process in processes]),
         folds=tuple(folds),
-        caution=covering_caution(folds, recipe.metric, n_parameters) if robust else 0.0,
+        caution=caution,
         mean_variance=np.array([process.error_variances.mean() for process in processes]),
         robust=robust,
         observations=observations,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_basis._progress import progress
+from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
 from bayes_basis.basis.selection import RISK
@@ -116,7 +117,8 @@ def _reachable(
     for errors in progress(credible_errors(observations), "Whitening"):
         alignment = observations.fix(errors).align(emulator.ensemble)
         geometry = emulator.basis.span.measure(alignment)
-        views.append(_View(alignment, geometry, Yardstick.measure(emulator, geometry)))
+        with small_matrices(emulator.ensemble.n_runs):
+            views.append(_View(alignment, geometry, Yardstick.measure(emulator, geometry)))
     excesses = [overreach(bound, risk, view.yardstick, view.geometry) for view in views]
     if min(excesses) < 1:
         return [view for view, excess in zip(views, excesses, strict=True) if excess < 1]
