@@ -102,7 +102,8 @@ def sample(
 ) -> xr.DataTree:
     """Sample the current PyMC model, and check the draws.
 
-    A population search finds where the posterior has mass, and NUTS starts from there. Where
+    A population search finds where the posterior has mass, and NUTS starts from there. Where it
+    can, NUTS follows a cheaper density, and its draws are resampled to the exact one. Where
     several modes carry mass, which chains cannot weigh, sequential Monte Carlo takes over. Every
     draw is inside the NROY space, R-hat is at most 1.01, and at most 0.5% of steps diverged.
 
@@ -159,12 +160,8 @@ def _attempts(
     search = temper(target.log_weight, target.population(size, rng), rng, moves=1.5)
     population, weighable = target.points(search.unit[-1]), target.size <= _MAX_TEMPERED
     description = target.describe(population)
-    share_inside = description.inside.mean()
-    if description.inside.sum() > 50:
-        population, description = (
-            population[description.inside],
-            description.take(description.inside),
-        )
+    if (inside := description.inside).sum() > 50:
+        population, description = population[inside], description.take(inside)
     starts, guide = _spread(population, chains, rng), target.guide(population, description)
     walled = any(each.nroy for each in target.parameters)
     thinning, share, stiffness = 1.0, 0.8 if walled or guide is not target else 1.0, STIFFNESS
@@ -189,7 +186,7 @@ def _attempts(
             share = min(share, max(result.kept, 0.01) * (0.9 if complete else 0.7))
             stiffness *= 10 if result.kept < 0.3 else 1
     for effort in (1, 3) if weighable else ():
-        size = int(effort * max(2 * draws, 2000) / max(share_inside, 0.1))
+        size = int(effort * max(2 * draws, 2000) / max(inside.mean(), 0.1))
         result = run_smc(target, chains, draws, size, 3 * effort, rng)
         far = target.beyond_reach(result.points)
         yield result, result.faults(draws) + ["the data contradict a prior outright"] * far
