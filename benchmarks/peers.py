@@ -95,15 +95,17 @@ def fitting_and_screening(n: int) -> None:
     job = f"{count:,} points, n = {n}"
     note = f"{rate:.0%} of the matrix-product rate"
     row(f"`implausibility`, {job}", ours, "scikit-learn", theirs, note)
+
+    # What `contains` saves depends on z. Of six test runs as z, this is the slowest under 5%.
+    found = []
+    for z in test.outputs[:6] + (observations.values - test.outputs[0]).to_numpy():
+        nroy = bb.history_match(emulator, bb.Observations(z, observations.error))
+        if nroy.fraction < 0.05:
+            found.append((seconds(lambda nroy=nroy: nroy.contains(points), 2), nroy))
+    ours, nroy = max(found, key=lambda each: each[0])
     same = np.array_equal(nroy.contains(points), nroy.implausibility(points) <= nroy.threshold)
     note = f"NROY {nroy.fraction:.1%}; {'same' if same else 'DIFFERENT'} answers"
-    row(
-        f"`contains`, {job}",
-        seconds(lambda: nroy.contains(points), 3),
-        "scikit-learn",
-        theirs,
-        note,
-    )
+    row(f"`contains`, {job}", ours, "scikit-learn", theirs, note)
 
 
 def log_score(errors: np.ndarray, sd: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from bayes_basis._batches import slices
 from bayes_basis._compiled import compiled
 from bayes_basis._lapack import multiply_rows
 from bayes_basis._threads import map_threads, thread_count
-from bayes_basis._types import Floats
+from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.theorem import Misfit, absorb
 from bayes_basis.emulator.correlation import anchor, correlate, lift
 from bayes_basis.emulator.process import Process, condition
@@ -50,10 +50,13 @@ class Kernel(NamedTuple):
         """The same means, with the constant variances σ² (1 + g)."""
         return self._replace(triangle=np.empty((len(self.variance), 0, self.weights.shape[1])))
 
-    def quadratic(self, misfit: Misfit, inputs: Floats, limit: float = np.inf) -> Floats:
-        """I(x) − R. A point's sum stops once it passes `limit`, and is then a lower bound."""
+    def quadratic(self, misfit: Misfit, order: Ints, inputs: Floats, limit: float) -> Floats:
+        """I(x) − R, for a misfit to the coefficients in this `order`.
+
+        A point's sum stops once it passes `limit`, and is then a lower bound.
+        """
         result = np.empty(len(inputs))
-        self._share(lambda x, part: _quadratic(self, misfit, x, limit, result[part]), inputs)
+        self._share(lambda x, part: _quadratic(self, misfit, order, x, limit, result[part]), inputs)
         return result
 
     def covariance(self, inputs: Floats) -> Floats:
@@ -217,7 +220,7 @@ def _moments(kernel: Kernel, inputs: Floats, mean: Floats, variance: Floats) -> 
 
 @compiled()
 def _quadratic(
-    kernel: Kernel, misfit: Misfit, inputs: Floats, limit: float, result: Floats
+    kernel: Kernel, misfit: Misfit, order: Ints, inputs: Floats, limit: float, result: Floats
 ) -> None:
     q, d = kernel.scale.shape
     scratch, m, v = _scratch(kernel), np.empty(BLOCK), np.empty(BLOCK)
@@ -230,7 +233,7 @@ def _quadratic(
             for j in range(d):
                 block[p, j] = inputs[start + p, j]
         for k in range(q):
-            _predict(kernel, k, block[:count], scratch, m, v)
+            _predict(kernel, order[k], block[:count], scratch, m, v)
             kept = 0
             for position in range(count):
                 p = live[position]

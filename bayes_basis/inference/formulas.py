@@ -233,17 +233,21 @@ def table(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
     sizes, knots = part(packed, 0), part(packed, 2)
     count, q, n_tables, d = int(sizes[2]), int(sizes[3]), int(sizes[4]), len(x)
     mixing = part(packed, 1).reshape(d, d)
-    place, first = np.zeros(d), 0
+    place, stretch, first = np.zeros(d), np.zeros(d), 0
     for first in range(3, 3 + 4 * n_tables, 4):
-        centre, radius, inside = part(packed, first), part(packed, first + 1), True
+        (centre, floor), radius = part(packed, first).reshape(2, d), part(packed, first + 1)
+        inside = True
         for i in range(d):
-            place[i] = -centre[i] / radius[i]
+            coordinate = 0.0
             for j in range(d):
-                place[i] += mixing[i, j] * math.log(x[j]) / radius[i]
+                coordinate += mixing[i, j] * math.log(x[j])
+            size = math.exp(coordinate)
+            place[i] = (math.log(floor[i] + size) - centre[i]) / radius[i]
+            stretch[i] = size / ((floor[i] + size) * radius[i])
             inside = inside and abs(place[i]) <= 1
         if inside:
             break
-    radius, degrees = part(packed, first + 1), part(packed, first + 2)
+    degrees = part(packed, first + 2)
     n_terms = len(degrees) // d
     coefficients = part(packed, first + 3).reshape(n_terms, -1)
 
@@ -265,7 +269,7 @@ def table(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
     chain = np.zeros((d, d))
     for i in range(d):
         for j in range(d):
-            chain[i, j] = mixing[i, j] / (radius[i] * x[j])
+            chain[i, j] = mixing[i, j] * stretch[i] / x[j]
     column, width = 0, q * q + q + 1
     for e in range(count):
         # Undo `tables.encode`: a row's log pivot comes first, then its ratios to the pivot.

@@ -5,7 +5,7 @@ to the posterior, and is moved until it holds the posterior that it gives, with 
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from bayes_basis.data import Alignment
 from bayes_basis.data.space import fill_cube
 from bayes_basis.inference.exact import Exact
 from bayes_basis.inference.parameters import settings_of
-from bayes_basis.inference.steps import Call, Step, coefficient_calls
+from bayes_basis.inference.steps import Call, Step, coefficient_calls, flat
 from bayes_basis.inference.tables import Box, Table, table_step
 from bayes_basis.inference.tape import REACH, Tape, spline, value_at
 from bayes_basis.inference.unknowns import Chart, Unknown
@@ -36,7 +36,9 @@ from bayes_basis.matching.wave import BasisWave
 TOLERANCE = 1e-3  # in log density, at each fresh node
 _FAR = 1e5  # this far below the best log density, the tolerance becomes relative
 _NEAR, _ROUGH = 10.0, 0.3  # the same for tables of the posterior, and their first tolerance
-_MARGIN = 0.35  # of the posterior sample's range, which is about six sds
+_TYPICAL, _CHECKS = 0.02, 32  # an error over the posterior that will do, and points that test it
+# Times the three sds to either end of a posterior sample. Three dimensions can afford less.
+_MARGIN, _NARROW_MARGIN = 0.7, 0.25
 _MAX_ROUNDS, _TAIL_MOVES = 6, 6
 _STEP = 0.003  # in normal scores, for finite differences
 _CELL_BUDGET = 1.5e5  # factorisations × cells to spend on covering the whole prior
@@ -71,15 +73,11 @@ class _Learner:
 
     def fit(self, box: Box, tolerance: float, far: float, terms: int, factorisations: int) -> Table:
         """A table whose error may grow in proportion where the density is `far` below the best."""
-        count, best, spent = len(self.wave.matches), -np.inf, len(self.exact.factorised)
-        calls = coefficient_calls(self.wave.emulator, settings_of(self.wave), ())
-        moments = [np.hstack([call.step(x)[0] for call in calls]) for x in self.probes]
-        likelihood = Step.likelihood(self.inflation, count)
-        origin, centre = np.zeros((1, len(box.lower)), np.intp), self.exact.chart.values(box.centre)
+        at_probes, best, spent = self._density(), -np.inf, len(self.exact.factorised)
+        origin, centre = np.zeros((1, len(box.lower)), np.intp), self.exact.chart.values(box.at(0))
 
         def density(encoded: Floats) -> Floats:
-            entries = self.step(Table(box, origin, encoded[None], 0.0))(centre)[0]
-            return np.array([likelihood(np.hstack([each, entries]))[0][0] for each in moments])
+            return at_probes(self.step(Table(box, origin, encoded[None], 0.0))(centre)[0])
 
         def distance(guess: Floats, exact: Floats) -> float:
             nonlocal best
@@ -92,6 +90,21 @@ class _Learner:
             return n_terms >= terms or len(self.exact.factorised) - spent >= factorisations
 
         return Table.fit(self.exact.encoded, distance, box, tolerance, exhausted)
+
+    def error(self, table: Table, sample: Floats) -> float:
+        """The root mean square error in log density, at some points of a posterior `sample`."""
+        step, density, gaps = self.step(table), self._density(), []
+        for point in sample[:: len(sample) // _CHECKS]:
+            exact = np.hstack([flat(misfit) for misfit in self.exact.misfits(point)])
+            gaps.append(density(step(self.exact.chart.values(point))[0]) - density(exact))
+        return float(np.sqrt(np.mean(np.square(gaps))))
+
+    def _density(self) -> Callable[[Floats], Floats]:
+        """The function from flat misfits to the log likelihood at each of the probes."""
+        calls = coefficient_calls(self.wave.emulator, settings_of(self.wave), ())
+        moments = [np.hstack([call.step(x)[0] for call in calls]) for x in self.probes]
+        likelihood = Step.likelihood(self.inflation, len(self.wave.matches))
+        return lambda misfits: np.array([likelihood(np.append(m, misfits))[0][0] for m in moments])
 
     def values(self, scores: Floats) -> Floats:
         """The error coordinates at normal scores of their priors."""
@@ -194,24 +207,34 @@ def _learn(wave: BasisWave, within: NROY | None, exact: Exact) -> Learned:
 
     wide, affordable = [], int(_CELL_BUDGET / sum(alignment.size for alignment in alignments))
     if affordable >= 12 * k:
-        prior = Box.around(learner.values(ndtri(fill_cube(1024, k, rng))), 0.02)
+        prior = Box.around(learner.values(ndtri(fill_cube(1024, k, rng))), 0.04)
         learner.probes = np.vstack([learner.probes, anywhere])
         with suppress(SingularError):  # in a corner of the prior, which the posterior may avoid
-            whole = learner.fit(prior, TOLERANCE, _FAR, 600, affordable)
+            # A single dimension has so few nodes that the last may be right by chance.
+            whole = learner.fit(prior, TOLERANCE / (30 if k == 1 else 1), _FAR, 600, affordable)
             wide = [whole] if whole.error < 1 else []
     if wide and prior.holds(sample).mean() > 0.99:
         if whole.error <= TOLERANCE:
             return finish(whole)
         sample = learner.locate(whole)
-    box = Box.around(sample, _MARGIN)
+
+    costly = np.arange(k) != exact.chart.scale  # the coordinates that need factorisations
+    floored = costly & [unknown.is_sd for unknown in unknowns]
+    margin, budget = _MARGIN if costly.sum() < 3 else _NARROW_MARGIN, max(1000, 5 * affordable)
+    box = Box.around(sample, margin, floored)
     for _ in range(_MAX_ROUNDS):
         table = learner.fit(box, _ROUGH, _NEAR, 4000, 1000)  # its nodes are reused if the box stays
         sample = learner.locate(table)
-        if table.error <= _ROUGH and box.holds(np.array(Box.around(sample, 0.03))).all():
-            table = learner.fit(box, 4 * TOLERANCE, _NEAR, 4000, 1000)
+        if table.error <= 10 * _ROUGH and _clear_of_edges(box, sample, margin):
+            table = learner.fit(box, 4 * TOLERANCE, _NEAR, 4000, budget)
             if table.error <= 10 * TOLERANCE:
                 return finish(table, *wide)
-        box = _next_box(box, sample)
+            # The nodes ran out. They may still be wrong only in corners, where there is no mass.
+            sample = learner.locate(table)
+            sound = table.error <= _ROUGH and _clear_of_edges(box, sample, margin)
+            if sound and learner.error(table, sample) <= _TYPICAL:
+                return finish(table, *wide)
+        box = _next_box(box, Box.around(sample, margin, floored), sample)
     raise TableError(
         f"The likelihood varies too sharply over {listing(u.names[0] for u in unknowns)} to be "
         f"tabulated: the error is {table.error:.2g} in log density. Narrow their priors, fix some "
@@ -219,11 +242,14 @@ def _learn(wave: BasisWave, within: NROY | None, exact: Exact) -> Learned:
     )
 
 
-def _next_box(box: Box, sample: Floats) -> Box:
-    """The sample with a margin, and a long stride wherever it presses on the old box."""
-    new = Box.around(sample, _MARGIN)
-    low, high = np.quantile(sample, [0.1, 0.9], axis=0)
-    return Box(
-        np.minimum(new.lower, np.where(low < box.lower, box.lower - box.radius, np.inf)),
-        np.maximum(new.upper, np.where(high > box.upper, box.upper + box.radius, -np.inf)),
+def _clear_of_edges(box: Box, sample: Floats, margin: float) -> bool:
+    return bool(np.sum(~box.holds(sample, margin / 25)) <= 1)
+
+
+def _next_box(old: Box, new: Box, sample: Floats) -> Box:
+    """The `new` box, with a long stride wherever the sample presses on the `old`."""
+    (low, high), stride = np.quantile(sample, [0.1, 0.9], axis=0), (old.upper - old.lower) / 2
+    return new._replace(
+        lower=np.minimum(new.lower, np.where(low < old.lower, old.lower - stride, np.inf)),
+        upper=np.maximum(new.upper, np.where(high > old.upper, old.upper + stride, -np.inf)),
     )

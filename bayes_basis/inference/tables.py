@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayes_basis._types import Floats, Ints
+from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.theorem import build_misfit, triangularise
 from bayes_basis.inference.formulas import FLOOR
@@ -25,25 +25,40 @@ _SUDDEN = 100  # an error that falls by more than this in one degree may be smal
 
 
 class Box(NamedTuple):
+    """A range of the coordinates t. Polynomials are taken in u = log(floor + exp t).
+
+    The likelihood levels off as an sd goes to zero, so a floor spares nodes from that long tail.
+    """
+
     lower: Floats
     upper: Floats
+    floor: Floats
 
     @classmethod
-    def around(cls, points: Floats, margin: float) -> Self:
-        """The range of `points`, widened on each side by `margin` times its length."""
-        spare = margin * np.ptp(points, axis=0) + 1e-9
-        return cls(points.min(axis=0) - spare, points.max(axis=0) + spare)
+    def around(cls, points: Floats, margin: float, floored: Bools | bool = False) -> Self:
+        """The range of `points`, with each end further from their median by `margin` times."""
+        low, middle, high = np.quantile(points, [0, 0.5, 1], axis=0)
+        below, above = margin * (middle - low) + 1e-9, margin * (high - middle) + 1e-9
+        return cls(low - below, high + above, floored * np.exp(middle))
 
     @property
     def centre(self) -> Floats:
-        return (self.lower + self.upper) / 2
+        """In u, as is `radius`."""
+        return np.log(self.floor + np.exp([self.lower, self.upper])).mean(axis=0)
 
     @property
     def radius(self) -> Floats:
-        return (self.upper - self.lower) / 2
+        return np.log(self.floor + np.exp(self.upper)) - self.centre
 
-    def holds(self, points: Floats) -> np.ndarray:
-        return np.all((points >= self.lower) & (points <= self.upper), axis=-1)
+    def at(self, place: Floats | float) -> Floats:
+        """The coordinates at a `place` from −1 to 1 along each side."""
+        values = np.exp(self.centre + self.radius * place) - self.floor
+        return np.log(np.maximum(values, np.exp(self.lower)))
+
+    def holds(self, points: Floats, inset: float = 0.0) -> Bools:
+        """Whether each point is inside, by `inset` times the distance from end to end."""
+        spare = inset * (self.upper - self.lower)
+        return np.all((points >= self.lower + spare) & (points <= self.upper - spare), axis=-1)
 
 
 @cache
@@ -80,7 +95,7 @@ class Table:
         """Refine until fresh nodes are within `tolerance`, or that many terms are `exhausted`."""
         (points, newton), d = leja(), len(box.lower)
         origin = (0,) * d
-        degrees, coefficients = np.zeros((1, d), np.intp), function(box.centre)[None]
+        degrees, coefficients = np.zeros((1, d), np.intp), function(box.at(0.0))[None]
         errors, frontier = {origin: np.inf}, [(-np.inf, origin)]
 
         def add(index: tuple[int, ...]) -> None:
@@ -89,7 +104,7 @@ class Table:
             for parent in parents:
                 if parent not in errors:
                     add(parent)
-            exact = function(box.centre + box.radius * points[list(index)])
+            exact = function(box.at(points[list(index)]))
             guess = newton[index, degrees].prod(axis=1) @ coefficients
             degrees = np.vstack([degrees, index])
             coefficients = np.vstack([coefficients, (exact - guess) / newton[index, index].prod()])
@@ -114,7 +129,11 @@ def _shifted(index: tuple[int, ...], axis: int, step: int) -> tuple[int, ...]:
 def table_step(tables: Sequence[Table], mixing: Floats, count: int, q: int) -> Step:
     """The step from error settings to the misfits of `count` experiments."""
     knots = leja()[0][: 1 + max(table.degrees.max() for table in tables)]
-    parts = [x for t in tables for x in (t.box.centre, t.box.radius, t.degrees.T, t.coefficients)]
+    parts = [
+        part
+        for t in tables
+        for part in ([t.box.centre, t.box.floor], t.box.radius, t.degrees.T, t.coefficients)
+    ]
     sizes = [len(mixing), count * (q * q + q + 1), count, q, len(tables)]
     return Step(TABLE, pack(sizes, mixing, knots, *parts))
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Literal, Self
 
 import numpy as np
 from scipy.stats import chi2
 
-from bayes_basis._types import Bools, Floats
+from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis import Geometry, Misfit
+from bayes_basis.basis.theorem import build_misfit, triangularise
 from bayes_basis.emulator import Emulator
 from bayes_basis.matching.factors import ceilings, fit_factors
 from bayes_basis.matching.search import Tempered, temper
@@ -45,7 +47,19 @@ class Match:
 
     def quadratic(self, values: Floats, stop: float = np.inf) -> Floats:
         """I(x) − R, or a lower bound where that is above `stop`."""
-        return self.emulator.cautious_kernel.quadratic(self.misfit, self.inputs(values), stop)
+        return self.emulator.cautious_kernel.quadratic(*self._by_merit, self.inputs(values), stop)
+
+    @cached_property
+    def _by_merit(self) -> tuple[Misfit, Ints]:
+        """The misfit with the coefficients that rule out the most runs first, and their order."""
+        emulator, misfit = self.emulator, self.misfit
+        inverse = np.linalg.pinv(misfit.loadings)
+        variance = (1 + emulator.caution) * emulator.mean_variance * misfit.inflation
+        variance += np.sum(inverse**2, axis=1) + 1e-300
+        terms = (emulator.basis.subspace.scores - inverse @ misfit.target) ** 2 / variance
+        order = np.argsort(-np.minimum(terms, self.limit).mean(axis=0), kind="stable")
+        turned = build_misfit(*triangularise(misfit.loadings.T[order]), misfit.target, 0.0)
+        return turned._replace(inflation=misfit.inflation[order]), order
 
     def log_likelihood(self, values: Floats) -> Floats:
         return self.misfit.log_likelihood(*self.misfit.terms(*self.moments(values)))

@@ -11,9 +11,13 @@ from scipy.stats import multivariate_normal
 from tqdm import tqdm
 
 import bayes_basis as bb
+from bayes_basis.inference.exact import Exact
 from bayes_basis.inference.sampling import target_of
 from bayes_basis.inference.tape import log_density
 from bayes_basis.inference.tape_target import TapeTarget
+from bayes_basis.matching.match import Match
+from bayes_basis.matching.search import temper
+from benchmarks.simulators import synthetic
 
 
 def build(emulator, observations, source=None):
@@ -173,3 +177,29 @@ def test_bad_arguments_name_the_fix(toy):
         bb.calibrate(
             toy.emulator, bb.Observations(toy.z + 50 * np.sin(90 * toy.x), toy.observations.error)
         )
+
+
+def test_a_map_learns_an_sd_and_two_length_scales():
+    design, outputs, priors = synthetic(21, 1, (6, 6), 0)
+    emulator = bb.fit_emulator(bb.Ensemble(design[1:], outputs[1:], priors), n_vectors=2)
+    lengths = {name: pm.LogNormal.dist(np.log(0.3), 0.5) for name in "xy"}
+    discrepancy = bb.cov.Matern32(sd=pm.HalfNormal.dist(0.3), lengthscale=lengths)
+    z = outputs[0] + np.random.default_rng(0).normal(0, 0.1, (6, 6))
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.1), discrepancy)
+    target = build(emulator, observations)
+    assert target.evidence["z"].learned.box.floor.any()  # so the table is the posterior's own
+
+    rng = np.random.default_rng(0)
+    scores = target.points(
+        temper(target.log_weight, target.population(300, rng), rng).unit[-1][::30]
+    )
+    process, description = target.evidence["z"].process, target.describe(scores)
+    exact = Exact(emulator, process.alignments, process.unknowns, lambda: None)
+    exact.outside = process.outside
+    for (x, *errors), found in zip(
+        np.transpose([*description.values.values()]), description.log_likelihood["z"], strict=True
+    ):
+        (misfit,) = exact.misfits(exact.chart.coordinates(np.array(errors)))
+        match = Match(emulator, np.empty(0), misfit._replace(inflation=process.inflation))
+        assert found == pytest.approx(match.log_likelihood(np.array([[x]]))[0], abs=0.01)
+    assert_gradient(target, scores[:3])
