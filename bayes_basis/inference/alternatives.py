@@ -18,7 +18,6 @@ from bayes_basis.emulator import Emulator
 
 _PLACES = ("lon", "lat", "longitude", "latitude", "x", "y")  # coordinates of scattered cells
 _LENGTH = 0.2  # of a coordinate's range
-_MOST_LENGTHS = 2  # that are learned
 _LARGE = 2000  # cells of a map, beyond which hundreds of factorisations would take too long
 
 
@@ -65,8 +64,8 @@ def _smooth(observations: Observations, emulator: Emulator) -> dict[str, Covaria
             ranges[name] = _ranges(alignment.layout.templates[name])
             large |= {name} if len(ranges[name]) > 1 and variance.size > _LARGE else set()
     lengths = {key: _LENGTH * span for each in ranges.values() for key, span in each.items()}
-    if len(lengths) <= _MOST_LENGTHS and not large:
-        lengths = {key: pm.LogNormal.dist(np.log(each), 0.7) for key, each in lengths.items()}
+    if len(set(lengths.values())) == 1 and not large:  # a second would take minutes to tabulate
+        lengths = dict.fromkeys(lengths, pm.LogNormal.dist(np.log(max(lengths.values())), 0.7))
     covariances: dict[str, Covariance] = {}
     for name, variances in gaps.items():
         sd, along = float(np.sqrt(np.mean(variances))), {key: lengths[key] for key in ranges[name]}

@@ -39,7 +39,7 @@ _NEAR, _ROUGH = 10.0, 0.3  # the same for tables of the posterior, and their fir
 _TYPICAL, _CHECKS = 0.02, 32  # an error over the posterior that will do, and points that test it
 # Times the three sds to either end of a posterior sample. Three dimensions can afford less.
 _MARGIN, _NARROW_MARGIN = 0.7, 0.25
-_MAX_ROUNDS, _TAIL_MOVES = 6, 6
+_MAX_ROUNDS, _TAIL_MOVES = 10, 6
 _STEP = 0.003  # in normal scores, for finite differences
 _CELL_BUDGET = 1.5e5  # factorisations × cells to spend on covering the whole prior
 
@@ -220,30 +220,26 @@ def _learn(wave: BasisWave, within: NROY | None, exact: Exact) -> Learned:
 
     costly = np.arange(k) != exact.chart.scale  # the coordinates that need factorisations
     floored = costly & [unknown.is_sd for unknown in unknowns]
-    margin, budget = _MARGIN if costly.sum() < 3 else _NARROW_MARGIN, max(1000, 5 * affordable)
+    margin = _MARGIN if costly.sum() < 3 else _NARROW_MARGIN
     box = Box.around(sample, margin, floored)
+    tolerance = _ROUGH
     for _ in range(_MAX_ROUNDS):
-        table = learner.fit(box, _ROUGH, _NEAR, 4000, 1000)  # its nodes are reused if the box stays
+        table = learner.fit(box, tolerance, _NEAR, 8000, 1000)  # nodes are reused if the box stays
+        if table.error <= 10 * TOLERANCE and tolerance < _ROUGH:
+            return finish(table, *wide)
         sample = learner.locate(table)
-        if table.error <= 10 * _ROUGH and _clear_of_edges(box, sample, margin):
-            table = learner.fit(box, 4 * TOLERANCE, _NEAR, 4000, budget)
-            if table.error <= 10 * TOLERANCE:
-                return finish(table, *wide)
-            # The nodes ran out. They may still be wrong only in corners, where there is no mass.
-            sample = learner.locate(table)
-            sound = table.error <= _ROUGH and _clear_of_edges(box, sample, margin)
-            if sound and learner.error(table, sample) <= _TYPICAL:
-                return finish(table, *wide)
-        box = _next_box(box, Box.around(sample, margin, floored), sample)
+        if np.sum(~box.holds(sample, margin / 25)) > 1 or table.error > 10 * _ROUGH:
+            box, tolerance = _next_box(box, Box.around(sample, margin, floored), sample), _ROUGH
+        elif tolerance == _ROUGH:
+            tolerance = 4 * TOLERANCE
+        # The nodes ran out, but the table may be wrong only in corners that have no mass.
+        elif table.error <= _ROUGH and learner.error(table, sample) <= _TYPICAL:
+            return finish(table, *wide)
     raise TableError(
         f"The likelihood varies too sharply over {listing(u.names[0] for u in unknowns)} to be "
         f"tabulated: the error is {table.error:.2g} in log density. Narrow their priors, fix some "
         "at numbers, or add WhiteNoise to the error."
     )
-
-
-def _clear_of_edges(box: Box, sample: Floats, margin: float) -> bool:
-    return bool(np.sum(~box.holds(sample, margin / 25)) <= 1)
 
 
 def _next_box(old: Box, new: Box, sample: Floats) -> Box:

@@ -211,12 +211,8 @@ def test_scores_match_those_of_a_normal_forecast(sd):
 
 
 def test_errors_that_cannot_be_tabulated_are_a_row(linear, monkeypatch):
-    for name, value in {
-        "_CELL_BUDGET": 0,
-        "_MAX_ROUNDS": 1,
-        "_clear_of_edges": lambda *_: 0,
-    }.items():
-        monkeypatch.setattr(f"bayes_basis.inference.learning.{name}", value)
+    monkeypatch.setattr("bayes_basis.inference.learning._CELL_BUDGET", 0)
+    monkeypatch.setattr("bayes_basis.inference.learning._MAX_ROUNDS", 1)
     observations = bb.Observations(observed(), NOISE, SMOOTH)
     result = bb.compare_methods(linear, observations, held_out=0, random_seed=0)
     assert list(result.table["status"]) == ["ok"] * 4 + ["errors too hard to learn"] * 2
