@@ -21,7 +21,7 @@ from .workload import SIZES, Analysis, Size
 
 _REPEAT_BELOW = 8.0  # seconds; a longer call is timed once
 _SLACK = 0.15  # on a power, for the caches that a larger problem outgrows
-_WATCHED = 0.25  # seconds that a call must last for its threads to be counted
+_WATCHED = 0.25  # seconds that a call must last for its threads and growth to be judged
 
 
 class Result(NamedTuple):
@@ -116,7 +116,8 @@ def growth(results: dict[str, dict[str, Result]]) -> None:
             power = np.log(results[name][call].second / usual[call].second) / np.log(ratio)
             bound = usual[call].powers[axis]
             cell = f"{round(power, 1) + 0.0:.1f} ({bound})"
-            rows[-1].append(f"**{cell}**" if power > bound + _SLACK else cell)
+            steep = power > bound + _SLACK and results[name][call].second > _WATCHED
+            rows[-1].append(f"**{cell}**" if steep else cell)
     table(["Call", *(f"{Size._fields[axis]} × {r:.3g}" for axis, r in steps.values())], rows)
 
 
