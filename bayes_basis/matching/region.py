@@ -15,7 +15,7 @@ from bayes_basis.matching.search import Score, descend, inside
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
 _POPULATIONS, _POPULATION = 4, 1500
-_REJECTION_BUDGET = 2e5  # evaluations, or 200 for each point wanted
+_REJECTION_BUDGET = 1e6  # evaluations, about what Markov moves cost, or 200 for each point wanted
 _EASY = 0.04  # a share at which rejection costs no more than Markov moves
 
 
