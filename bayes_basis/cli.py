@@ -26,7 +26,7 @@ def demo(seed: int = 0, *, waves: int = 3, runs: int = 60, report: Path | None =
     rng, nroy = np.random.default_rng(seed), None
     observations = bb.idealised.observations(random_seed=rng)
     ensemble = bb.idealised.ensemble(runs, random_seed=rng)
-    print("The first run compiles the numerical code, which takes a minute or two.", flush=True)
+    print("The first run compiles the numerical code, which takes up to a minute.", flush=True)
     for wave in range(1, waves + 1):
         if nroy:
             design = nroy.design(runs, random_seed=rng)
