@@ -94,7 +94,7 @@ class Trainer:
         processes = self.fit(subspace)
         folds = self.cross_validate(recipe, subspace, processes, misses)
         subspace, processes, folds = calibrate_variances(subspace, processes, folds, recipe.metric)
-        # The most telling coefficient goes first, so that most points are ruled out by it alone.
+        # Vectors are numbered by signal over error. A match screens them in an order of its own.
         order = np.argsort([-p.outputs.var() / (1 + np.mean(p.errors**2)) for p in processes])
         return subspace.turned(np.eye(len(order))[order]), [processes[k] for k in order], folds
 
