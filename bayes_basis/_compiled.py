@@ -10,10 +10,10 @@ from numba import njit
 _FILES = (
     "_lapack.py",
     "basis/theorem.py",
-    "emulator/correlation.py",
-    "emulator/kernel.py",
-    "emulator/process.py",
-    "emulator/tiles.py",
+    "emulators/correlation.py",
+    "emulators/kernel.py",
+    "emulators/process.py",
+    "emulators/tiles.py",
 )
 SOURCE_DIGEST = hashlib.sha256(
     b"".join((Path(__file__).parent / name).read_bytes() for name in _FILES)

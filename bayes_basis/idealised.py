@@ -15,7 +15,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from bayes_basis import cov, data
+from bayes_basis import cov, parameters
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Ensemble, Observations
 
@@ -102,7 +102,7 @@ def ensemble(
     """Run :func:`simulate` at ``design``, or else at a Latin hypercube of ``n_runs`` points."""
     rng = np.random.default_rng(random_seed)
     if design is None:
-        design = data.design(PRIORS, n_runs, random_seed=rng)
+        design = parameters.design(PRIORS, n_runs, random_seed=rng)
     outputs = simulate(design, patterns=patterns, random_seed=rng)
     return Ensemble(design, outputs.drop_vars("run"), priors=PRIORS)
 

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import gamma
 
 from bayes_basis._types import Floats
-from bayes_basis.matching.region import Region
+from bayes_basis.search.region import Region
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 import bayes_basis as bb
 from bayes_basis.basis import Basis
-from bayes_basis.emulator.validation import Validation
-from bayes_basis.matching import Rehearsal
+from bayes_basis.emulators.validation import Validation
+from bayes_basis.workflows.rehearsal import Rehearsal
 
 PAGE = Path(__file__).with_name("api.md")
 RESULTS = (Basis, Validation, Rehearsal)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import orth
 
-from bayes_basis._display import basis_summary, representations
+from bayes_basis._display import Summary, count, representations
 from bayes_basis._linalg import svd
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Span
@@ -18,6 +18,16 @@ from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
 
 type Metric = Literal["weighted", "l2"]
+
+
+def _summary(basis: "Basis") -> Summary:
+    """Its size, and whether it was rotated."""
+    ensemble = basis.ensemble
+    facts = {
+        "from": f"{count(ensemble.n_runs, 'run')} of {count(ensemble.layout.size, 'cell')}",
+        "rotated": "towards the observations" if basis.rotated else "no",
+    }
+    return Summary(f"Basis of {count(basis.n_vectors, 'vector')}", facts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +45,8 @@ class Basis:
     subspace: Subspace
     rotated: bool
 
-    __repr__, _repr_html_ = representations(basis_summary)
+    summary = _summary
+    __repr__, _repr_html_ = representations(_summary)
 
     @property
     def n_vectors(self) -> int:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from bayes_basis._display import ensemble_summary, representations
+from bayes_basis._display import Summary, count, names, representations
 from bayes_basis._messages import listing, warn
 from bayes_basis._types import Floats
 from bayes_basis.data import runs
@@ -17,7 +17,34 @@ from bayes_basis.data.layout import Labelled, Layout, template_of
 from bayes_basis.data.lazy import is_lazy
 from bayes_basis.data.matrices import columns_in, gather, join, lazy_fields
 from bayes_basis.data.screening import dominant, screen
-from bayes_basis.data.space import ParameterSpace, as_names, read_columns
+from bayes_basis.parameters.designs import check_run_count
+from bayes_basis.parameters.space import ParameterSpace, as_names, read_columns
+
+
+def _summary(ensemble: "Ensemble") -> Summary:
+    """The fields, and each parameter's prior beside the range of the runs."""
+    layout, space, design = ensemble.layout, ensemble.space, ensemble.design
+    shapes = (
+        f"{name} ({_shape(template.sizes)}"
+        + f"; {layout.transforms[name]} scale" * (layout.transforms[name] != "identity")
+        + ")"
+        for name, template in layout.templates.items()
+    )
+    facts = {"fields": names(shapes), "cells": f"{layout.size:,} ({layout.n_masked:,} masked)"}
+    priors = [
+        str(space.priors.get(name, "control")) + ", log scale" * bool(log)
+        for name, log in zip(space.columns, space.log, strict=True)
+    ]
+    runs = design[list(space.columns)]
+    table = pd.DataFrame({"prior": priors, "lowest run": runs.min(), "highest run": runs.max()})
+    aside = names(f"{label} ({reason})" for label, reason in ensemble.dropped.items())
+    cautions = (f"{count(len(ensemble.dropped), 'run')} set aside: {aside}.",)
+    title = f"Ensemble of {count(ensemble.n_runs, 'run')}"
+    return Summary(title, facts, table, cautions if ensemble.dropped else ())
+
+
+def _shape(sizes: Mapping[Any, int]) -> str:
+    return ", ".join(f"{dim}: {size:,}" for dim, size in sizes.items()) or "one value"
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -81,7 +108,7 @@ class Ensemble:
         columns = ParameterSpace.from_priors(priors).names + as_names(controls)
         fields = runs.split_fields(outputs)
         first = next(iter(fields.values()))
-        runs.check_run_count(len(first))
+        check_run_count(len(first))
         transforms = runs.transforms_by_field(transform, fields)
         limits = runs.option_by_field(blow_up, "blow_up", fields)
         templates = {name: template_of(array, "run") for name, array in fields.items()}
@@ -185,7 +212,7 @@ class Ensemble:
         if not ensembles:
             raise ValueError("Expected at least one ensemble to pool, got none.")
         first = ensembles[0]
-        runs.check_run_count(sum(wave.n_runs for wave in ensembles))
+        check_run_count(sum(wave.n_runs for wave in ensembles))
         for wave in ensembles[1:]:
             first.space.require_same(wave.space)
         sources = np.array([columns_in(wave.layout, first.layout) for wave in ensembles])
@@ -207,7 +234,7 @@ class Ensemble:
         layout = replace(first.layout, indices=indices)
         return cls.from_parts(first.space, layout, design, matrix, dropped)
 
-    __repr__, _repr_html_ = representations(ensemble_summary)
+    __repr__, _repr_html_ = representations(_summary)
 
 
 def _check_remainder(n_runs: int, dropped: Mapping[Any, str], indices: Mapping[str, Any]) -> None:

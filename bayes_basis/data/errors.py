@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_basis._messages import listing, suggestion
 from bayes_basis.cov import Covariance
-from bayes_basis.data.prior import Prior
+from bayes_basis.parameters.prior import Prior
 
 type Errors = Covariance | Mapping[str, Covariance]
 

@@ -1,20 +1,60 @@
 """Observations of the real system, with their error and the simulator's discrepancy."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, is_dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_basis._display import observations_summary, representations
+from bayes_basis._display import Summary, names, number, representations
 from bayes_basis._messages import listing
 from bayes_basis.data.alignment import Alignment, align
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.errors import Errors, check_errors, fix_errors, unknowns_of
 from bayes_basis.data.operators import Operator
-from bayes_basis.data.space import read_columns
+from bayes_basis.parameters.space import read_columns
+
+
+def _summary(observations: "Observations") -> Summary:
+    """How much is observed, and with what errors."""
+    values = observations.values
+    arrays = getattr(values, "data_vars", None) or {getattr(values, "name", None) or "": values}
+    counts = (
+        f"{name}: ".removeprefix(": ") + f"{np.sum(pd.notna(np.asarray(a))):,} of {a.size:,}"
+        for name, a in arrays.items()
+    )
+    facts = {
+        "observed": names(counts),
+        "error": _described(observations.error),
+        "discrepancy": _described(observations.discrepancy),
+    }
+    if observations.settings is not None:
+        facts["experiments"] = str(len(observations.settings))
+    if unknowns := observations.unknowns():
+        facts["learned"] = names(unknowns)
+    return Summary("Observations", facts)
+
+
+def _described(value: Any) -> str:
+    """A covariance as it would be written, with arrays and priors named rather than printed."""
+    if value is None:
+        return "none"
+    if isinstance(value, Real):
+        return number(float(value))
+    if isinstance(value, Mapping):
+        return "{" + names(f"{key}: {_described(each)}" for key, each in value.items()) + "}"
+    if is_dataclass(value):
+        given = {f.name: getattr(value, f.name) for f in fields(value) if f.repr}
+        parts = {name: _described(each) for name, each in given.items() if each is not None}
+        if sign := {"Sum": " + ", "Product": " * "}.get(type(value).__name__):
+            return f"({sign.join(parts.values())})"
+        return f"{type(value).__name__}({', '.join(f'{k}={v}' for k, v in parts.items())})"
+    if hasattr(value, "owner"):
+        return "learned"
+    return f"array{np.shape(value)}" if np.ndim(value) else str(value)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,7 +150,7 @@ class Observations:
             )
         return align(first[1].values, self.error, self.discrepancy, self.operator, ensemble.layout)
 
-    __repr__, _repr_html_ = representations(observations_summary)
+    __repr__, _repr_html_ = representations(_summary)
 
 
 def _paired(settings: pd.DataFrame, values: Any) -> pd.DataFrame:

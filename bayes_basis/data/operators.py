@@ -15,7 +15,7 @@ from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov import align_to
 from bayes_basis.data.layout import Layout
-from bayes_basis.data.space import read_columns
+from bayes_basis.parameters.space import read_columns
 
 
 class _Weights(NamedTuple):

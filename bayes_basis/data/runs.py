@@ -10,20 +10,8 @@ import xarray as xr
 from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats
 from bayes_basis.data.layout import UNNAMED
-from bayes_basis.data.space import ParameterSpace
 from bayes_basis.data.transforms import TRANSFORMS
-
-MAX_RUNS = 5_000
-"""Exact Gaussian processes need memory that grows as n² and time that grows as n³."""
-
-
-def check_run_count(n_runs: int) -> None:
-    """Refuse more than `MAX_RUNS` runs."""
-    if n_runs > MAX_RUNS:
-        raise ValueError(
-            f"Expected at most {MAX_RUNS:,} runs, got {n_runs:,}: fitting time grows as the cube "
-            "of their number. Use a subset now, and spend other runs on a later wave."
-        )
+from bayes_basis.parameters.space import ParameterSpace
 
 
 def labelled_design(design: pd.DataFrame) -> pd.DataFrame:

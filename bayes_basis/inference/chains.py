@@ -13,8 +13,8 @@ from bayes_basis._progress import progress
 from bayes_basis._threads import single_threaded_blas, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.inference.targets import Description, Target
-from bayes_basis.matching.moves import resample
-from bayes_basis.matching.search import temper
+from bayes_basis.search.moves import resample
+from bayes_basis.search.populations import temper
 
 MIN_EFFICIENCY = 0.5
 _FEWEST_VISITS = 0.75  # for each draw; a few repeats cost less than running the chains again

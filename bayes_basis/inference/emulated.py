@@ -12,7 +12,7 @@ import xarray as xr
 from bayes_basis._linalg import svd
 from bayes_basis._messages import listing
 from bayes_basis.data import Layout
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.inference.parameters import Theta, moments_at
 from bayes_basis.inference.process import span_at
 

@@ -8,7 +8,7 @@ from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.subspace import Subspace
 from bayes_basis.data import Alignment
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.inference.tables import encode
 from bayes_basis.inference.unknowns import Chart, Unknown, setting
 from bayes_basis.matching.yardstick import Yardstick

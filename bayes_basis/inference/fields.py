@@ -14,8 +14,8 @@ from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Layout, Observations
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.lazy import is_lazy
-from bayes_basis.emulator import Emulator, Prediction
-from bayes_basis.emulator.prediction import check_values
+from bayes_basis.emulators import Emulator, Prediction
+from bayes_basis.emulators.prediction import check_values
 from bayes_basis.inference.conditioning import KINDS, Conditioner, Kind
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.unknowns import find_unknowns

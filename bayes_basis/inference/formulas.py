@@ -14,7 +14,7 @@ from numba import njit
 from bayes_basis._lapack import invert_cholesky
 from bayes_basis._types import Floats
 from bayes_basis.basis.theorem import Misfit, differentiate
-from bayes_basis.emulator.kernel import (
+from bayes_basis.emulators.kernel import (
     Kernel,
     _featurise,
     _there_and_back,

@@ -16,11 +16,11 @@ from scipy.special import logit
 
 from bayes_basis._messages import listing
 from bayes_basis._types import Floats
-from bayes_basis.data.space import fill_cube
 from bayes_basis.inference.sketch import SOFTER, is_close
 from bayes_basis.inference.steps import StepOp, worth_sketching
 from bayes_basis.inference.targets import NOWHERE, STIFFNESS, Description, Target
 from bayes_basis.matching.nroy import prior_population
+from bayes_basis.parameters.space import fill_cube
 
 _PRIOR_DRAWS = 200
 

@@ -20,7 +20,6 @@ from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats
 from bayes_basis.cov.factors.base import SingularError
 from bayes_basis.data import Alignment
-from bayes_basis.data.space import fill_cube
 from bayes_basis.inference.exact import Exact
 from bayes_basis.inference.parameters import settings_of
 from bayes_basis.inference.steps import Call, Step, coefficient_calls, flat
@@ -28,10 +27,11 @@ from bayes_basis.inference.tables import Box, Table, table_step
 from bayes_basis.inference.tape import REACH, Tape, spline, value_at
 from bayes_basis.inference.unknowns import Chart, Unknown
 from bayes_basis.matching import NROY
-from bayes_basis.matching.moves import move, resample
 from bayes_basis.matching.nroy import POPULATION, prior_population
-from bayes_basis.matching.search import temper
 from bayes_basis.matching.wave import BasisWave
+from bayes_basis.parameters.space import fill_cube
+from bayes_basis.search.moves import move, resample
+from bayes_basis.search.populations import temper
 
 TOLERANCE = 1e-3  # in log density, at each fresh node
 _FAR = 1e5  # this far below the best log density, the tolerance becomes relative

@@ -14,7 +14,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bayes_basis._types import Floats
 from bayes_basis.data import Observations
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.inference.learning import Learned, learn
 from bayes_basis.inference.parameters import Parameters, Theta, moments_at, scalars, settings_of
 from bayes_basis.inference.process import FieldProcess

@@ -10,12 +10,13 @@ from pytensor.graph import Apply, Op
 
 from bayes_basis._messages import listing
 from bayes_basis._types import Floats
-from bayes_basis.data import Ensemble, ParameterSpace
-from bayes_basis.emulator import Emulator, FieldEmulator
+from bayes_basis.data import Ensemble
+from bayes_basis.emulators import Emulator, FieldEmulator
 from bayes_basis.inference.restricted import restricted_variables
 from bayes_basis.inference.steps import Call, Step, coefficient_calls, run_in_python
 from bayes_basis.matching import NROY
 from bayes_basis.matching.wave import BasisWave, Wave
+from bayes_basis.parameters import ParameterSpace
 
 type Theta = Mapping[str, Any] | Any
 

@@ -16,7 +16,7 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Geometry, Span
 from bayes_basis.cov import Cells
 from bayes_basis.data import Alignment, Observations
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.inference.exact import leftover
 from bayes_basis.inference.unknowns import Unknown, setting
 from bayes_basis.matching.yardstick import Yardstick

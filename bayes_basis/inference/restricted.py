@@ -13,9 +13,9 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
 from bayes_basis._types import Floats
-from bayes_basis.data import Prior
 from bayes_basis.inference.steps import run_in_python
 from bayes_basis.matching import NROY
+from bayes_basis.parameters import Prior
 
 _POOL = 4000
 

@@ -10,7 +10,7 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from pytensor.graph.basic import Constant
 
 from bayes_basis._types import Floats, Ints
-from bayes_basis.emulator.prediction import MAX_VALUES
+from bayes_basis.emulators.prediction import MAX_VALUES
 from bayes_basis.inference.chains import Chains
 from bayes_basis.inference.likelihood import Evidence
 from bayes_basis.inference.targets import Target

@@ -13,7 +13,7 @@ from bayes_basis._convergence import MAX_DIVERGENT
 from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.inference.chains import MIN_EFFICIENCY, Chains, run_nuts, run_smc
 from bayes_basis.inference.graph_target import GraphTarget
 from bayes_basis.inference.likelihood import FieldLikelihood
@@ -23,7 +23,7 @@ from bayes_basis.inference.tape_target import TapeTarget
 from bayes_basis.inference.targets import STIFFNESS, Target
 from bayes_basis.matching import NROY
 from bayes_basis.matching.nroy import POPULATION, check_wave
-from bayes_basis.matching.search import temper
+from bayes_basis.search.populations import temper
 
 _MAX_TEMPERED = 30  # dimensions in which a population can be trusted to weigh modes
 _SPLIT = 1.2  # an R-hat that longer chains will not mend

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayes_basis._types import Floats
-from bayes_basis.emulator.kernel import Kernel
+from bayes_basis.emulators.kernel import Kernel
 
 SOFTER = 0.2  # times a wall's stiffness, since a sketch does not know just where the wall stands
 _LEAST_EFFICIENCY = 0.6

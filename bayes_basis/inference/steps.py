@@ -30,7 +30,7 @@ from pytensor.link.numba.dispatch.basic import (
 from bayes_basis._compiled import SOURCE_DIGEST
 from bayes_basis._types import Floats
 from bayes_basis.basis import Misfit
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.inference import formulas, packing
 from bayes_basis.inference.packing import pack, part
 from bayes_basis.inference.sketch import Sketch

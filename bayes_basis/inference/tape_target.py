@@ -8,13 +8,13 @@ from nutpie.compile_pymc import CompiledPyMCModel
 from scipy.special import ndtri
 
 from bayes_basis._types import Bools, Floats
-from bayes_basis.data.space import fill_cube
 from bayes_basis.inference.sketch import SOFTER, is_close
 from bayes_basis.inference.steps import Call, worth_sketching
 from bayes_basis.inference.tape import REACH, Tape, callbacks, spline, value_at
 from bayes_basis.inference.targets import NOWHERE, STIFFNESS, Description, Target
 from bayes_basis.matching.nroy import prior_population
 from bayes_basis.matching.wave import Wave
+from bayes_basis.parameters.space import fill_cube
 
 _NEAR_WALL, _SHARE_NEAR = 0.9, 0.005  # a wall counts if this share of the posterior scores higher
 

@@ -12,8 +12,9 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtri
 
 from bayes_basis._types import Floats
-from bayes_basis.data import Alignment, Observations, Prior
+from bayes_basis.data import Alignment, Observations
 from bayes_basis.inference.tape import spline
+from bayes_basis.parameters import Prior
 
 MAX_UNKNOWNS = 8
 _DRAWS = 2000

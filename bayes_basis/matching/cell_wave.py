@@ -23,7 +23,7 @@ from bayes_basis.basis.selection import RISK
 from bayes_basis.cov import Covariance
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.lazy import fetch
-from bayes_basis.emulator import FieldEmulator
+from bayes_basis.emulators import FieldEmulator
 from bayes_basis.matching.wave import Wave, credible_errors
 from bayes_basis.matching.yardstick import tail_quantile
 

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
-from bayes_basis.emulator import FieldEmulator
+from bayes_basis.emulators import FieldEmulator
 from bayes_basis.matching.cell_wave import CellWave, Summary, Target
 from bayes_basis.matching.errors import EmptyNROYError
 from bayes_basis.matching.nroy import NROY, POPULATION, check_wave, nearest_miss, prior_population

@@ -10,7 +10,7 @@ from bayes_basis.basis import Geometry
 from bayes_basis.basis.selection import Components
 from bayes_basis.cov import Scaled
 from bayes_basis.data import Alignment
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.matching.errors import Cause
 
 _LARGEST = 1e20

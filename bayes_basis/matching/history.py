@@ -10,7 +10,7 @@ from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
 from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Alignment, Observations
-from bayes_basis.emulator import Emulator, FieldEmulator
+from bayes_basis.emulators import Emulator, FieldEmulator
 from bayes_basis.matching.cells import match_cells
 from bayes_basis.matching.diagnosis import find_cause, find_multipliers
 from bayes_basis.matching.errors import EmptyNROYError, TerminalCaseError

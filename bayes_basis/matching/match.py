@@ -12,10 +12,10 @@ from scipy.stats import chi2
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.theorem import build_misfit, triangularise
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.matching.factors import ceilings, fit_factors
-from bayes_basis.matching.search import Tempered, temper
 from bayes_basis.matching.yardstick import Yardstick
+from bayes_basis.search.populations import Tempered, temper
 
 type Bound = Literal["calibrated", "field", "pragmatic", "coefficient"] | float
 

@@ -9,24 +9,49 @@ import numpy as np
 import pandas as pd
 
 from bayes_basis._batches import slices
-from bayes_basis._display import nroy_summary, representations
+from bayes_basis._display import Summary, count, names, percent, representations
 from bayes_basis._messages import check_count
 from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
-from bayes_basis.data import Observations, ParameterSpace
-from bayes_basis.data.space import Points, fill_cube
-from bayes_basis.emulator import FieldEmulator
+from bayes_basis.data import Observations
+from bayes_basis.emulators import FieldEmulator
 from bayes_basis.matching.planning import Outlook, choose_runs, outlook
-from bayes_basis.matching.region import Region, Volume
 from bayes_basis.matching.remote import on_workers, without_fields
-from bayes_basis.matching.search import descend
 from bayes_basis.matching.wave import BasisWave, Wave
+from bayes_basis.parameters import ParameterSpace
+from bayes_basis.parameters.space import Points, fill_cube
+from bayes_basis.search.populations import descend
+from bayes_basis.search.region import Region, Volume
 
 POPULATION = 512  # points in a search for the best fit
 MAX_DESIGN = 1000
+LARGE_FACTOR = 10.0  # on an emulator's variance
 _CANDIDATES = 600
 _CHUNK = 2**14  # points converted at a time
+
+
+def _summary(nroy: "NROY") -> Summary:
+    """The share that is left, and what each wave rested on."""
+    share, error = nroy.volume
+    rows, cautions = [], []
+    for k, wave in enumerate(nroy.waves, 1):
+        bound = getattr(wave, "bound", "per cell")
+        rows.append([wave.emulator.ensemble.n_runs, str(bound), wave.threshold])
+        if (factor := np.max(getattr(wave, "variance_factors", 1.0))) > LARGE_FACTOR:
+            cautions.append(
+                f"In wave {k} the emulator's variance had to be multiplied by up to {factor:,.0f}."
+                " More runs in this space should sharpen the match."
+            )
+    waves = pd.RangeIndex(1, len(rows) + 1, name="wave")
+    table = pd.DataFrame(rows, waves, ["runs", "bound", "threshold"]).rename_axis(
+        index=None, columns="wave"
+    )
+    facts = {
+        "share of the prior": f"{percent(share)} ± {percent(error)}",
+        "parameters": names(nroy.space.names),
+    }
+    return Summary(f"NROY space after {count(len(rows), 'wave')}", facts, table, tuple(cautions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +69,7 @@ class NROY:
     waves: tuple[Wave, ...]
     seed: int
 
-    __repr__, _repr_html_ = representations(nroy_summary)
+    __repr__, _repr_html_ = representations(_summary)
 
     @property
     def emulator(self) -> FieldEmulator:

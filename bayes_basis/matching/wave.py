@@ -11,10 +11,11 @@ from scipy.stats import chi2
 
 from bayes_basis._types import Floats
 from bayes_basis.basis.selection import RISK
-from bayes_basis.data import Observations, Prior
-from bayes_basis.emulator import Emulator, FieldEmulator
+from bayes_basis.data import Observations
+from bayes_basis.emulators import Emulator, FieldEmulator
 from bayes_basis.matching.match import Bound, Match
 from bayes_basis.matching.yardstick import Yardstick
+from bayes_basis.parameters import Prior
 
 _MAX_SETTINGS = 27
 

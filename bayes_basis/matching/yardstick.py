@@ -14,8 +14,8 @@ from scipy.stats import chi2, ncx2
 from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.subspace import Projector
-from bayes_basis.emulator import Emulator
-from bayes_basis.emulator.held_out import HeldOut
+from bayes_basis.emulators import Emulator
+from bayes_basis.emulators.held_out import HeldOut
 
 _DRAWS = 8000  # of observation noise, over all the held-out runs
 _TAIL = 0.1

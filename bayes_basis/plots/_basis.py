@@ -8,7 +8,7 @@ from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Alignment, Observations
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.matching.match import Bound, check_bound, total_bound
 from bayes_basis.matching.yardstick import Yardstick
 from bayes_basis.plots._side_by_side import Comparison, compare

@@ -14,9 +14,9 @@ from scipy.ndimage import gaussian_filter1d
 
 from bayes_basis._messages import listing
 from bayes_basis._types import Floats
-from bayes_basis.data import ParameterSpace
-from bayes_basis.data.space import Points, as_names
 from bayes_basis.matching import NROY
+from bayes_basis.parameters import ParameterSpace
+from bayes_basis.parameters.space import Points, as_names
 from bayes_basis.plots._lattice import (
     MARK,
     Names,

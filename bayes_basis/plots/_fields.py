@@ -12,7 +12,7 @@ from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.transforms import TRANSFORMS
-from bayes_basis.emulator import Emulator
+from bayes_basis.emulators import Emulator
 from bayes_basis.plots._style import BLUE, GREEN, GREY, ORANGE, legend, stack, styled
 from bayes_basis.plots._views import At, Fields, View, views
 

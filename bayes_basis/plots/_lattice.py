@@ -17,9 +17,9 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocat
 
 from bayes_basis._display import percent
 from bayes_basis._types import Floats
-from bayes_basis.data import ParameterSpace
-from bayes_basis.data.space import EDGE, Points, as_names, read_columns
 from bayes_basis.matching import NROY
+from bayes_basis.parameters import ParameterSpace
+from bayes_basis.parameters.space import EDGE, Points, as_names, read_columns
 from bayes_basis.plots._style import (
     BLUE,
     BLUES,

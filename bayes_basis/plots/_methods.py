@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_basis.data.space import Points
+from bayes_basis.parameters.space import Points
 from bayes_basis.plots._lattice import Names, choose, read_point, with_point
 from bayes_basis.plots._style import (
     BLUE,
@@ -24,7 +24,7 @@ from bayes_basis.plots._style import (
 from bayes_basis.plots._survey import Bins
 
 if TYPE_CHECKING:
-    from bayes_basis.inference.comparison import MethodComparison
+    from bayes_basis.workflows.comparison import MethodComparison
 
 _COLOURS = (BLUE, BLUE, ORANGE, ORANGE, GREEN, GREEN)
 
@@ -41,7 +41,7 @@ def methods(
 
     The options are those of `lattice`.
     """
-    from bayes_basis.inference.comparison import MethodComparison  # which loads PyMC
+    from bayes_basis.workflows.comparison import MethodComparison  # which loads PyMC
 
     expect(comparison, MethodComparison, "bb.compare_methods")
     table, space = comparison.table, comparison.space

@@ -6,9 +6,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bayes_basis.data.space import as_names
-from bayes_basis.emulator import FieldEmulator
-from bayes_basis.emulator.sensitivity import Controls, SobolIndices
+from bayes_basis.emulators import FieldEmulator
+from bayes_basis.emulators.sensitivity import Controls, SobolIndices
+from bayes_basis.parameters.space import as_names
 from bayes_basis.plots._style import (
     BLUE,
     SKY,

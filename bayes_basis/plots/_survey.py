@@ -12,10 +12,10 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, minimum_filter
 
 from bayes_basis._types import Floats, Ints
-from bayes_basis.data import ParameterSpace
-from bayes_basis.data.space import EDGE, fill_cube
 from bayes_basis.matching import NROY
-from bayes_basis.matching.search import descend
+from bayes_basis.parameters import ParameterSpace
+from bayes_basis.parameters.space import EDGE, fill_cube
+from bayes_basis.search.populations import descend
 
 _TRIALS = 50_000  # of rejection sampling
 _POPULATION, _POINTS = 2000, 12_000

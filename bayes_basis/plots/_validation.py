@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.stats import binom, norm
 
 from bayes_basis._messages import check_count
-from bayes_basis.emulator.validation import Validation
+from bayes_basis.emulators.validation import Validation
 from bayes_basis.plots._side_by_side import Z95, Comparison, compare
 from bayes_basis.plots._style import (
     BLUE,

@@ -9,12 +9,12 @@ from arviz_stats.base import array_stats
 
 from bayes_basis._convergence import MAX_RHAT, Convergence
 from bayes_basis._display import count, names, number, percent
-from bayes_basis.data.space import CONSTRAINED, contraction
-from bayes_basis.emulator.validation import Validation
+from bayes_basis.emulators.validation import Validation
 from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError
 from bayes_basis.matching.history import wave_for_likelihood
 from bayes_basis.matching.planning import outlook
 from bayes_basis.matching.wave import BasisWave
+from bayes_basis.parameters.space import CONSTRAINED, contraction
 from bayes_basis.plots._calibration import parameter_draws, posterior_of, scalars
 from bayes_basis.plots._survey import survey
 

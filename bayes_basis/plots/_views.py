@@ -18,8 +18,8 @@ from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Alignment, Layout
 from bayes_basis.data.layout import Labelled
-from bayes_basis.data.space import as_names
 from bayes_basis.data.transforms import TRANSFORMS
+from bayes_basis.parameters.space import as_names
 from bayes_basis.plots._style import INK, PALE, WIDTH, plain, with_units
 
 type Fields = str | Sequence[str] | None

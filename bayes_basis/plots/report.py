@@ -16,11 +16,11 @@ from matplotlib.figure import Figure
 
 from bayes_basis import _display
 from bayes_basis._progress import progress
-from bayes_basis.data.space import Points
-from bayes_basis.data.tables import PathLike, write_atomically
-from bayes_basis.emulator import Emulator
-from bayes_basis.emulator.validation import Validation
+from bayes_basis.emulators import Emulator
+from bayes_basis.emulators.validation import Validation
+from bayes_basis.io.tables import PathLike, write_atomically
 from bayes_basis.matching import NROY
+from bayes_basis.parameters.space import Points
 from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
 from bayes_basis.plots._lattice import MAX_PARAMETERS, lattice, read_point
 from bayes_basis.plots._style import DPI, expect

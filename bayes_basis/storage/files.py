@@ -14,8 +14,8 @@ import xarray as xr
 
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.lazy import is_lazy, require_dask, run_batches
-from bayes_basis.data.tables import PathLike, replacing
-from bayes_basis.emulator import FieldEmulator
+from bayes_basis.emulators import FieldEmulator
+from bayes_basis.io.tables import PathLike, replacing
 from bayes_basis.matching import NROY
 from bayes_basis.storage.manifest import Manifest, rebuild
 from bayes_basis.storage.schema import VERSION

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from bayes_basis.cov.arguments import is_unknown
-from bayes_basis.data import Layout, Prior
+from bayes_basis.data import Layout
 from bayes_basis.data.lazy import is_lazy
+from bayes_basis.parameters import Prior
 from bayes_basis.storage.labels import FORMS, Note, notes
 from bayes_basis.storage.schema import RECORDS
 

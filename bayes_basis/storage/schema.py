@@ -12,15 +12,16 @@ from typing import Any
 from bayes_basis import cov, data
 from bayes_basis.basis import Basis, Misfit, Span
 from bayes_basis.basis.subspace import Subspace
-from bayes_basis.emulator import Emulator
-from bayes_basis.emulator.cell_processes import SeparateProcesses, SharedProcesses
-from bayes_basis.emulator.cells import CellEmulator
-from bayes_basis.emulator.coefficients import Fold
-from bayes_basis.emulator.kernel import Kernel
+from bayes_basis.emulators import Emulator
+from bayes_basis.emulators.cell_processes import SeparateProcesses, SharedProcesses
+from bayes_basis.emulators.cells import CellEmulator
+from bayes_basis.emulators.coefficients import Fold
+from bayes_basis.emulators.kernel import Kernel
 from bayes_basis.matching import NROY
 from bayes_basis.matching.cell_wave import CellWave
 from bayes_basis.matching.match import Match
 from bayes_basis.matching.wave import BasisWave
+from bayes_basis.parameters import ParameterSpace, Prior
 
 VERSION = 1
 
@@ -84,8 +85,8 @@ RECORDS = {
     "Sum": Record(cov.Sum, "left right"),
     "Product": Record(cov.Product, "left right"),
     "Scaled": Record(cov.Scaled, "covariance sd"),
-    "Prior": Record(data.Prior, "family arguments", lambda **parts: data.Prior.from_dict(parts)),
-    "ParameterSpace": Record(data.ParameterSpace, "priors controls log centre width"),
+    "Prior": Record(Prior, "family arguments", lambda **parts: Prior.from_dict(parts)),
+    "ParameterSpace": Record(ParameterSpace, "priors controls log centre width"),
     "Layout": Record(data.Layout, "templates indices transforms is_dataset attrs"),
     "Ensemble": Record(
         data.Ensemble, "space layout design matrix dropped", data.Ensemble.from_parts

@@ -16,7 +16,7 @@ from bayes_basis.inference.sampling import target_of
 from bayes_basis.inference.tape import log_density
 from bayes_basis.inference.tape_target import TapeTarget
 from bayes_basis.matching.match import Match
-from bayes_basis.matching.search import temper
+from bayes_basis.search.populations import temper
 from benchmarks.simulators import synthetic
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import bayes_basis as bb
 from bayes_basis._display import percent
-from bayes_basis.matching.rehearsal import Rehearsal
+from bayes_basis.workflows.rehearsal import Rehearsal
 
 
 def test_summaries_are_short_and_keep_names_as_text(odd):

@@ -19,9 +19,10 @@ from hypothesis.extra import numpy as arrays
 
 import bayes_basis as bb
 from bayes_basis import cov
-from bayes_basis.data import Operator, Prior
-from bayes_basis.emulator import FieldEmulator
+from bayes_basis.data import Operator
+from bayes_basis.emulators import FieldEmulator
 from bayes_basis.matching.wave import Wave
+from bayes_basis.parameters import Prior
 from bayes_basis.storage.schema import RECORDS, VERSION
 from tests.storage.answers import answers
 from tests.storage.make_fixture import FOLDER, PRIORS, make_chain

@@ -1,0 +1,192 @@
+"""`fit_emulator`: from an ensemble to a basis and its Gaussian processes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+
+from bayes_basis._threads import small_matrices
+from bayes_basis._types import Floats
+from bayes_basis.basis import Basis, Span
+from bayes_basis.basis.basis import Metric, check_metric
+from bayes_basis.basis.metric import Norm, coordinates
+from bayes_basis.basis.selection import (
+    Components,
+    Recipe,
+    added_step,
+    rotation_steps,
+    run_weights,
+    vectors_for_share,
+)
+from bayes_basis.data import Ensemble, Observations
+from bayes_basis.data.layout import Labelled
+from bayes_basis.emulators.coefficients import MAX_AUTOMATIC_VECTORS, Trainer
+from bayes_basis.emulators.emulator import Emulator
+from bayes_basis.emulators.groups import find_groups
+from bayes_basis.emulators.held_out import covering_caution
+from bayes_basis.emulators.kernel import check_size, pack
+
+_PAPER_SHARE = 0.95
+
+
+def fit_emulator(
+    ensemble: Ensemble,
+    observations: Observations | None = None,
+    n_vectors: int | None = None,
+    rotate: bool | Literal["auto"] = "auto",
+    *,
+    method: Literal["robust", "paper"] = "robust",
+    variance_explained: float | None = None,
+    variance_floors: Sequence[float] | None = None,
+    basis: Metric | Labelled | Floats = "weighted",
+    projection: Metric = "weighted",
+) -> Emulator:
+    """Choose a basis for the ensemble's fields, and fit a Gaussian process to each coefficient.
+
+    Parameters
+    ----------
+    ensemble
+    observations
+        Their errors weight the basis, so that it keeps what the observations can tell apart. The
+        emulator still works with other observations, errors and masks.
+    n_vectors
+        By default, every leading vector that has signal against the errors and can be predicted.
+    rotate
+        "auto" turns the basis towards the observations if it would otherwise miss a pattern that
+        they need and the ensemble has. True always does, and False never.
+    method
+        "paper" is the recipe of Salter and Williamson (2022), for comparison: 95% of the variance,
+        independent processes taken at their word, and no variance for what is not emulated. It
+        often rules out the true parameters.
+    variance_explained
+        Choose the number of vectors by this share of the ensemble's variance instead.
+    variance_floors
+        The least share of variance that each rotated vector must explain.
+    basis
+        "weighted" or "l2" principal components, or your own vectors, labelled like the outputs
+        with one leading dimension.
+    projection
+        The norm in which runs are projected on the basis.
+    """
+    _check_options(ensemble, observations, n_vectors, rotate, method, variance_explained)
+    check_metric("projection", projection)
+    robust, n, n_parameters = method == "robust", ensemble.n_runs, len(ensemble.space.names)
+    kind = basis if isinstance(basis, str) else "own"
+    rotatable = observations is not None and kind != "own" and projection == "weighted"
+    if rotate is True and not rotatable:
+        raise ValueError(
+            "rotate=True needs observations, the weighted projection and a basis of principal "
+            'components. Pass those, or use rotate="auto".'
+        )
+
+    trainer = Trainer(ensemble.inputs, find_groups(ensemble.inputs), robust)
+    span = Span.of(ensemble.matrix, _patterns(ensemble, basis))
+    alignment = observations.first_experiment().align(ensemble) if observations else None
+    geometry = span.measure(alignment) if alignment else None
+    by_the_paper = rotate is True or variance_floors is not None or not robust
+    norms: dict[str, Norm] = {"weighted": "weighted" if by_the_paper else "blended", "l2": "l2"}
+    rows = {
+        name: coordinates(norms[name], span, ensemble.layout, alignment)
+        for name in {kind, projection} - {"own"}
+    }
+    recipe = Recipe(rows.get(kind), rows[projection], n)
+    if not (recipe.metric[:n] - recipe.metric[0]).any():
+        raise ValueError(
+            "Every run gives the same output, so there is nothing to emulate. Check that the "
+            "parameters reached the simulator."
+        )
+
+    share = variance_explained or (None if robust else _PAPER_SHARE)
+    q = _requested_vectors(recipe, n_vectors, share)
+    check_size(n, q or MAX_AUTOMATIC_VECTORS)
+    whitened = geometry.rows if geometry else recipe.metric
+    with small_matrices(n):
+        processes = [] if q else trainer.worthwhile(recipe, whitened)
+        subspace = recipe.subspace(np.arange(n), q or len(processes))
+
+        if rotate and geometry and rotatable:
+            if by_the_paper:
+                fixed = n_vectors if share else subspace.n_vectors
+                options = share or 1.0, variance_floors
+                floors, q = rotation_steps(geometry, fixed, *options, always=rotate is True)
+            else:
+                floors, q = added_step(geometry, subspace, n_vectors)
+            if floors:
+                recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
+                subspace, processes = recipe.subspace(np.arange(n), q), []
+
+        processes = processes or trainer.fit(subspace)
+        subspace, processes, folds = trainer.finish(recipe, subspace, processes)
+        caution = covering_caution(folds, recipe.metric, n_parameters) if robust else 0.0
+    return Emulator(
+        basis=Basis(ensemble, span, subspace, rotated=recipe.target is not None),
+        kernel=pack(processes),
+        skill=np.array([process.skill for process in processes]),
+        folds=tuple(folds),
+        caution=caution,
+        mean_variance=np.array([process.error_variances.mean() for process in processes]),
+        robust=robust,
+        observations=observations,
+        norm=norms[projection],
+    )
+
+
+def _patterns(ensemble: Ensemble, basis: Metric | Labelled | Floats) -> Floats:
+    if isinstance(basis, str):
+        check_metric("basis", basis)
+        return np.empty((0, ensemble.layout.size))
+    layout = ensemble.layout
+    patterns = replace(layout, transforms=dict.fromkeys(layout.fields, "identity")).flatten(basis)
+    if not np.isfinite(patterns).all():
+        raise ValueError("The vectors in `basis` need a finite value in every simulated cell.")
+    lengths = np.linalg.norm(patterns, axis=1, keepdims=True)
+    if not lengths.all() or np.linalg.matrix_rank(patterns / lengths) < len(patterns):
+        raise ValueError(
+            f"The {len(patterns)} vectors in `basis` must be linearly independent, but some are "
+            "zero or combinations of the others. Leave those out."
+        )
+    return patterns
+
+
+def _requested_vectors(recipe: Recipe, n_vectors: int | None, share: float | None) -> int | None:
+    """The number of vectors that the options fix, if they do."""
+    if recipe.components is None:
+        return n_vectors or len(recipe.metric) - recipe.n_runs
+    if n_vectors is None and share is not None:
+        return vectors_for_share(Components.of(recipe.components).shares, share)
+    return n_vectors
+
+
+def _check_options(
+    ensemble: object,
+    observations: object,
+    n_vectors: object,
+    rotate: object,
+    method: object,
+    variance_explained: float | None,
+) -> None:
+    if not isinstance(ensemble, Ensemble):
+        raise TypeError(f"Expected a bb.Ensemble first, but got {type(ensemble).__name__}.")
+    if not isinstance(observations, Observations | None):
+        raise TypeError(
+            f"Expected bb.Observations, but got {type(observations).__name__}. Wrap the values "
+            "with their error: bb.Observations(values, error=bb.cov.WhiteNoise(sd=...))."
+        )
+    if n_vectors is not None and not (
+        isinstance(n_vectors, Integral) and 1 <= int(n_vectors) < ensemble.n_runs
+    ):
+        raise ValueError(
+            f"`n_vectors` must be a whole number from 1 to {ensemble.n_runs - 1}, one less than "
+            f"the runs, but got {n_vectors!r}. For a share of variance use `variance_explained`."
+        )
+    if variance_explained is not None and (n_vectors or not 0 < variance_explained <= 1):
+        raise ValueError(
+            "`variance_explained` must be a share in (0, 1], given instead of `n_vectors`, but "
+            f"got {variance_explained!r}."
+        )
+    if rotate not in ("auto", True, False):
+        raise ValueError(f'`rotate` must be "auto", True or False, but got {rotate!r}.')
+    if method not in ("robust", "paper"):
+        raise ValueError(f'`method` must be "robust" or "paper", but got {method!r}.')

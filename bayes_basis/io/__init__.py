@@ -1,0 +1,1 @@
+"""Files that users bring: design tables, and runs in netCDF or Zarr."""

@@ -1,0 +1,1 @@
+"""Population methods in the unit cube of prior quantiles. They know nothing of emulators."""

@@ -1,0 +1,222 @@
+"""A rehearsal of the whole analysis, with held-out runs standing in for the observations."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from bayes_basis._display import Summary, count, percent, representations
+from bayes_basis._messages import check_count
+from bayes_basis._progress import progress
+from bayes_basis._threads import single_threaded_blas
+from bayes_basis._types import Floats, Seed
+from bayes_basis.basis import Geometry
+from bayes_basis.basis.selection import RISK
+from bayes_basis.data import Alignment, Ensemble, Observations
+from bayes_basis.emulators import Emulator, fit_emulator
+from bayes_basis.emulators.groups import assign_folds, find_groups
+from bayes_basis.matching.match import Bound, Match, check_bound, overreach
+from bayes_basis.matching.nroy import POPULATION, prior_population
+from bayes_basis.matching.yardstick import Yardstick
+from bayes_basis.parameters.space import CONSTRAINED, contraction, fill_cube
+
+_SURVEY = 2**13  # prior points that measure each NROY share
+
+
+def _summary(rehearsal: "Rehearsal") -> Summary:
+    """Whether known truths were kept and covered, and which parameters can be learned."""
+    n, lost = len(rehearsal.cases), int(rehearsal.cases["ruled_out"].sum())
+    facts = {
+        "truth ruled out": f"{lost} of {n} (nominally 0.5%)",
+        "mean NROY share": percent(rehearsal.fraction),
+    }
+    cautions, table = [], None
+    if binom.sf(lost - 1, n, 0.005) < 0.01:
+        cautions.append("The truth is ruled out too often. Add runs, or widen the errors.")
+    if len(rehearsal.estimates):
+        table = rehearsal.parameters.rename_axis(None)
+        facts["inside 90% intervals"] = f"{rehearsal.coverage:.0%}"
+        if binom.cdf(round(n * rehearsal.coverage), n, 0.9) < 0.01:
+            cautions.append("The posterior is overconfident. Add runs, or widen the errors.")
+    return Summary(f"Rehearsal on {count(n, 'held-out run')}", facts, table, tuple(cautions))
+
+
+@dataclass(frozen=True, eq=False)
+class Rehearsal:
+    """What history matching and calibration did where the truth was known. See `rehearse`.
+
+    Attributes
+    ----------
+    cases
+        A row for each run: whether it was `terminal`, whether it was `ruled_out` (which includes
+        that), and the NROY `fraction`.
+    estimates
+        A row for each run and parameter that had a posterior: the `truth`, the posterior `mean`,
+        its central 90% interval (`lower`, `upper`), and its `contraction`, which is one less the
+        ratio of posterior to prior variance, on the scale of prior quantiles.
+    """
+
+    cases: pd.DataFrame
+    estimates: pd.DataFrame
+
+    __repr__, _repr_html_ = representations(_summary)
+
+    @property
+    def ruled_out(self) -> float:
+        """How often the true parameters were ruled out. It should be near 0.5%."""
+        return float(self.cases["ruled_out"].mean())
+
+    @property
+    def fraction(self) -> float:
+        """The mean share of the prior that was left."""
+        return float(self.cases["fraction"].mean())
+
+    @property
+    def coverage(self) -> float:
+        """How often the central 90% intervals held the truth."""
+        return float(self.estimates["covered"].mean())
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """For each parameter: coverage, RMSE, median contraction, and whether it is constrained."""
+        groups = self.estimates.assign(square=lambda t: (t["mean"] - t["truth"]) ** 2).groupby(
+            "parameter", sort=False
+        )
+        median = groups["contraction"].median()
+        return pd.DataFrame(
+            {
+                "coverage": groups["covered"].mean(),
+                "rmse": np.sqrt(groups["square"].mean()),
+                "contraction": median,
+                "constrained": median > CONSTRAINED,
+            }
+        )
+
+
+def rehearse(
+    ensemble: Ensemble,
+    observations: Observations,
+    *,
+    test: Ensemble | None = None,
+    n_cases: int = 50,
+    bound: Bound = "calibrated",
+    random_seed: Seed = None,
+    **options: Any,
+) -> Rehearsal:
+    """Match and calibrate against runs that the emulator has not seen, plus noise from W.
+
+    Parameters
+    ----------
+    ensemble
+    observations
+        Give the observed cells and the errors, with any unknowns at their prior medians. Their
+        values play no part.
+    test
+        Runs to stand in for the observations. By default each fifth of `ensemble` does in turn,
+        with the emulator refitted to the rest, so the figures are a little pessimistic.
+    n_cases
+        The most runs to try.
+    bound, **options
+        As for `history_match` and `fit_emulator`.
+    """
+    check_count("n_cases", n_cases)
+    check_bound(bound)
+    rng = np.random.default_rng(random_seed)
+    experiment = observations.first_experiment()
+    splits = list(_splits(ensemble, test, n_cases, rng))
+
+    def trials() -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+        for train, held_out in splits:
+            emulator = fit_emulator(train, experiment, **{"rotate": False, **options})
+            yield from _trials(emulator, experiment.align(train), held_out, bound, rng)
+
+    total = sum(held_out.n_runs for _, held_out in splits)
+    cases, estimates = zip(*progress(trials(), "Rehearsing", total), strict=True)
+    return Rehearsal(pd.DataFrame(cases).set_index("run"), pd.concat(estimates, ignore_index=True))
+
+
+def _splits(
+    ensemble: Ensemble, test: Ensemble | None, n_cases: int, rng: np.random.Generator
+) -> Iterator[tuple[Ensemble, Ensemble]]:
+    """Training runs, and the runs to try on them. Runs outside the priors cannot be the truth."""
+    source = test or ensemble
+    eligible = np.flatnonzero(ensemble.space.supports(ensemble.space.values(source.design)))
+    if not len(eligible):
+        raise ValueError("Every run lies outside the priors, so none can stand in for the truth.")
+    chosen = np.sort(rng.permutation(eligible)[:n_cases])
+    if test:
+        yield ensemble, test.select(chosen)
+        return
+    folds = assign_folds(find_groups(ensemble.inputs))
+    for fold in np.unique(folds[chosen]):
+        yield ensemble.select(folds != fold), ensemble.select(chosen[folds[chosen] == fold])
+
+
+def _trials(
+    emulator: Emulator,
+    alignment: Alignment,
+    held_out: Ensemble,
+    bound: Bound,
+    rng: np.random.Generator,
+) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    span, space, factor = emulator.basis.span, emulator.ensemble.space, alignment.factor()
+    fields = alignment.observe(emulator.ensemble.layout.flatten(held_out.outputs))
+    if np.isnan(fields).any():
+        raise ValueError("The runs in `test` lack observed cells that `ensemble` has. Mask those.")
+    geometries = Geometry.split(span.whiten(alignment, factor, fields), len(span), factor)
+    yardstick, d = Yardstick.measure(emulator, geometries[0]), len(space.names)
+    survey, moments = space.from_unit(fill_cube(_SURVEY, d, rng)), None
+
+    for run, values, clean in zip(
+        held_out.design.index, space.values(held_out.design), geometries, strict=True
+    ):
+        geometry, truth = _add_noise(clean, rng), values[None, :d]
+        case = {"run": run, "terminal": True, "ruled_out": True, "fraction": 0.0}
+        posterior = np.empty((0, d))
+        if overreach(bound, RISK, yardstick, geometry) < 1:
+            with single_threaded_blas():
+                match = Match(emulator, values[d:], yardstick.misfit(geometry))
+                start, allowed = prior_population(space, None, POPULATION, rng)
+                search = match.search(start, allowed, rng)
+                match = match.inflated(search).bounded(bound, RISK, yardstick, geometry, start)
+                if (match.misfit.inflation > 1).any():
+                    search = match.search(start, allowed, rng)
+            posterior = search.unit[-1]
+            posterior = posterior[match.quadratic(space.from_unit(posterior)) <= match.limit]
+            moments = moments if moments and not space.controls else match.moments(survey)
+            case |= {
+                "terminal": False,
+                "ruled_out": bool(match.quadratic(truth)[0] > match.limit),
+                "fraction": float(np.mean(match.misfit.terms(*moments)[0] <= match.limit)),
+            }
+        yield case, _estimates(emulator, run, truth[0], posterior)
+
+
+def _add_noise(geometry: Geometry, rng: np.random.Generator) -> Geometry:
+    """Whitened noise is standard normal, so it needs no field."""
+    outside = rng.noncentral_chisquare(geometry.spare, geometry.outside) if geometry.spare else 0.0
+    return replace(geometry, observed=rng.normal(geometry.observed), outside=float(outside))
+
+
+def _estimates(emulator: Emulator, run: object, truth: Floats, unit: Floats) -> pd.DataFrame:
+    """Summaries of a posterior sample in the unit cube; no rows if there is none."""
+    space = emulator.ensemble.space
+    points = unit if len(unit) else np.full((1, len(truth)), 0.5)
+    values = space.from_unit(points)
+    lower, upper = np.quantile(values, [0.05, 0.95], axis=0)
+    table = pd.DataFrame(
+        {
+            "run": [run] * len(truth),
+            "parameter": space.names,
+            "truth": truth,
+            "mean": values.mean(axis=0),
+            "lower": lower,
+            "upper": upper,
+            "covered": (lower <= truth) & (truth <= upper),
+            "contraction": contraction(points),
+        }
+    )
+    return table if len(unit) else table.iloc[:0]
