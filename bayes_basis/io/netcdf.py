@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_basis._messages import listing, suggestion
 from bayes_basis.data.layout import UNNAMED, Labelled
+from bayes_basis.io.conventions import decoded as decoded
 from bayes_basis.parameters.space import as_names
 
 
