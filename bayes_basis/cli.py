@@ -50,7 +50,7 @@ def _page(text: str) -> Path:
 
     try:
         return report_path(text)
-    except (ValueError, FileNotFoundError) as error:
+    except (ValueError, OSError) as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 

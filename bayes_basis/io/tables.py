@@ -1,12 +1,8 @@
 """Design tables on disk."""
 
 import csv
-import os
 import re
-import shutil
-import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +10,7 @@ import pandas as pd
 
 from bayes_basis._messages import listing, suggestion
 from bayes_basis.data.runs import check_unique, labelled_design
-
-type PathLike = str | os.PathLike[str]
+from bayes_basis.io.writing import PathLike, destination, write_atomically
 
 _SEPARATORS = ",;\t| "
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
@@ -30,35 +25,11 @@ def write_design(design: pd.DataFrame, path: PathLike, *, overwrite: bool = Fals
     """
     design = labelled_design(design)
     check_unique(design.index, "the design's index")
-    path, content = Path(path), design.to_csv(lineterminator="\n").encode()
-    if not overwrite and path.exists() and path.read_bytes() != content:
-        raise FileExistsError(
-            f"{path} holds something else, perhaps the design of runs already made. Choose "
-            "another name, or pass overwrite=True."
-        )
+    content = design.to_csv(lineterminator="\n").encode()
+    path = destination(
+        path, "this design", lambda old: old.read_bytes() == content, overwrite=overwrite
+    )
     write_atomically(path, content)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, which takes the place of `path` only once it is whole on disk."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    draft.touch(exist_ok=False)
-    try:
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file that, whatever stops the process, is either whole or as it was before."""
-    with replacing(path) as draft:
-        draft.write_bytes(content)
 
 
 def read_design(path: PathLike, names: Sequence[str]) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from bayes_basis import _display
 from bayes_basis._progress import progress
 from bayes_basis.emulators import Emulator
 from bayes_basis.emulators.validation import Validation
-from bayes_basis.io.tables import PathLike, write_atomically
+from bayes_basis.io.writing import PathLike, destination, write_atomically
 from bayes_basis.matching import NROY
 from bayes_basis.parameters.space import Points
 from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
@@ -43,10 +43,11 @@ def write_report(
     *,
     title: str = "Calibration report",
     reference: Points | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write one self-contained HTML file: a plain verdict, the figures, then the settings.
 
-    A file already at `path` is replaced, but only once the new one is whole.
+    An earlier report at `path` is replaced, but only once the new one is whole.
 
     Parameters
     ----------
@@ -58,8 +59,10 @@ def write_report(
         The result of `calibrate` or `sample`, if there is one.
     reference
         A point to mark in the figures, such as the default settings.
+    overwrite
+        Replace even a page that is not a report.
     """
-    path = report_path(path)
+    path = report_path(path, overwrite=overwrite)
     expect(nroy, NROY, "bb.history_match")
     read_point(reference, nroy.space, list(range(len(nroy.space.names))))
     estimates = _verdict.estimates(nroy, idata)
@@ -101,7 +104,7 @@ def write_report(
     return path
 
 
-def report_path(path: PathLike) -> Path:
+def report_path(path: PathLike, *, overwrite: bool = False) -> Path:
     """Refuse, before any work is done, a place where no report should go."""
     try:
         path = Path(path).expanduser()
@@ -112,9 +115,13 @@ def report_path(path: PathLike) -> Path:
         ) from None
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise ValueError(f"Expected the name of a file that ends in .html, but got {str(path)!r}.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Make it first.")
+    destination(path, "a report from bb.write_report", _is_report, overwrite=overwrite)
     return path
+
+
+def _is_report(path: Path) -> bool:
+    """Say whether a page has the heading with which a report of any release ends."""
+    return b">Seeds and versions<" in path.read_bytes()
 
 
 def _encoded(figure: Figure) -> str:

@@ -1,6 +1,7 @@
 """`save` and `load`."""
 
 import json
+import re
 import shutil
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,7 @@ import xarray as xr
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.lazy import is_lazy, require_dask, run_batches
 from bayes_basis.emulators import FieldEmulator
-from bayes_basis.io.tables import PathLike, replacing
+from bayes_basis.io.writing import PathLike, destination, replacing
 from bayes_basis.matching import NROY
 from bayes_basis.storage.manifest import Manifest, rebuild
 from bayes_basis.storage.schema import VERSION
@@ -24,10 +25,11 @@ from bayes_basis.storage.seal import is_intact, read_seal, seal
 type Savable = Ensemble | Observations | FieldEmulator | NROY | xr.DataTree
 
 _VERSION_KEY, _MANIFEST = "bayes_basis_format", "bayes_basis_manifest"
-_REMEDY = "Restore it from a copy, or save it again."
+_PLAIN = re.compile(r"\w([ -~]{0,200}[!-~])?", re.ASCII)
+_REMEDY = "Restore it from a copy, or save it again with overwrite=True."
 
 
-def save(obj: Savable, path: PathLike) -> None:
+def save(obj: Savable, path: PathLike, *, overwrite: bool = False) -> None:
     """Write `obj`, with all that it refers to, as one netCDF file that later releases can open.
 
     Whatever interrupts the writing, a file that was at `path` stays whole.
@@ -36,17 +38,17 @@ def save(obj: Savable, path: PathLike) -> None:
     ----------
     obj
         An ensemble, observations, an emulator, an NROY space with all its waves, or a posterior.
+    overwrite
+        Replace even a file that `save` did not write.
     """
     if not isinstance(obj, Ensemble | Observations | FieldEmulator | NROY | xr.DataTree):
         raise TypeError(
             "Expected an Ensemble, Observations, an emulator, an NROY space or a posterior, got "
             f"{type(obj).__name__}. The object comes first: bb.save(obj, path)."
         )
-    path = Path(path).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Expected a folder {path.parent} to save in. Create it first.")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"Expected the name of a file to save as, but {path} is something else.")
+    path = destination(
+        path, "a whole file from bb.save", lambda old: bool(read_seal(old)), overwrite=overwrite
+    )
     with replacing(path) as draft:
         try:
             if isinstance(obj, xr.DataTree):
@@ -101,7 +103,7 @@ def load(path: PathLike, *, lazy: bool = False) -> Any:
                     f"{path} holds something that this release does not know ({error!r}). "
                     "Upgrade bayes_basis."
                 ) from error
-    tree = xr.load_datatree(path, engine="netcdf4")
+    tree = xr.load_datatree(path, engine="h5netcdf")
     del tree.attrs[_VERSION_KEY]
     return tree
 
@@ -132,7 +134,9 @@ def _write_tree(tree: xr.DataTree, path: Path) -> None:
         for holder in holders:
             holder.attrs = {key: _attribute(value) for key, value in holder.attrs.items()}
     tree.attrs[_VERSION_KEY] = VERSION
-    tree.to_netcdf(path, engine="netcdf4")
+    # The netCDF library refuses or respells some names, such as "<a", that the format can hold.
+    names = [str(name) for node in tree.subtree for name in (*node.variables, *node.dims)]
+    tree.to_netcdf(path, engine="netcdf4" if all(map(_PLAIN.fullmatch, names)) else "h5netcdf")
 
 
 def _attribute(value: Any) -> Any:

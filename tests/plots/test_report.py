@@ -78,11 +78,12 @@ def test_a_per_cell_match_and_foreign_draws_make_a_report(toy, tmp_path):
     path = bb.write_report(tmp_path / "cells.html", nroy, chains(a=a, b=np.add(b, [[0], [0.2]])))
     assert answers(path)[2:] == ["No", "Unknown"]
     assert "Posterior fields are left out" in path.read_text(encoding="utf-8")
+    assert module.report_path(path) == path  # A report may replace a report.
 
 
 def test_bad_input_and_failures_leave_the_old_file(toy, odd, tmp_path, monkeypatch):
     path = tmp_path / "report.html"
-    path.write_text("old")
+    path.touch()
     with pytest.raises(ValueError, match="hold the parameters 'a', 'b'"):
         bb.write_report(path, toy.nroy, odd.idata)
     with pytest.raises(TypeError, match="file name first"):
@@ -91,9 +92,12 @@ def test_bad_input_and_failures_leave_the_old_file(toy, odd, tmp_path, monkeypat
         bb.write_report(tmp_path / "results.nc", toy.nroy)
     with pytest.raises(FileNotFoundError, match="no folder"):
         bb.write_report(tmp_path / "absent" / "report.html", toy.nroy)
+    path.write_text("old")
+    with pytest.raises(FileExistsError, match="not a report"):
+        bb.write_report(path, toy.nroy)
     monkeypatch.setattr(module, "_encoded", lambda figure: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        bb.write_report(path, toy.nroy)
+        bb.write_report(path, toy.nroy, overwrite=True)
     assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "old")]
 
 
