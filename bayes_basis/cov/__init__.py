@@ -1,20 +1,23 @@
 """Covariances of observation error and model discrepancy.
 
 Combine them with ``+`` and ``*``. Each finds its own structure (diagonal, blocks, Kronecker,
-state space, banded, low rank) when it is factorised on the cells in use.
+state space, banded, low rank) when it is factorised on the cells in use. For one of your
+own, subclass `Covariance`.
 """
 
 from .alignment import align_to as align_to
 from .base import Covariance, Scaled
 from .base import Product as Product
 from .base import Sum as Sum
-from .cells import Cells as Cells
+from .cells import Cells
 from .explicit import LowRank, Matrix
 from .factors import Factor as Factor
 from .factors import block_diagonal as block_diagonal
 from .kernels import ExpQuad, KernelConvolution, Matern12, Matern32, Matern52, WhiteNoise
+from .places import positions
 
 __all__ = [
+    "Cells",
     "Covariance",
     "ExpQuad",
     "KernelConvolution",
@@ -25,4 +28,5 @@ __all__ = [
     "Matrix",
     "Scaled",
     "WhiteNoise",
+    "positions",
 ]

@@ -5,22 +5,19 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.linalg import LinAlgError, cholesky
 
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov.alignment import align_to
-from bayes_basis.cov.arguments import as_floats, sd_at
-from bayes_basis.cov.base import Covariance
+from bayes_basis.cov.arguments import as_floats, checked_sd, sd_at
+from bayes_basis.cov.base import Structured
 from bayes_basis.cov.cells import Cells
+from bayes_basis.cov.entries import check_matrix
 from bayes_basis.cov.limits import check_dense_size
-from bayes_basis.cov.terms import Patterns, Table, Term
-
-# Correlations may be off by this much, as those of a matrix stored in float32 are.
-_ROUNDING = 1e-6
+from bayes_basis.cov.terms import Lookup, Patterns, Term
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix(Covariance):
+class Matrix(Structured):
     """A covariance matrix of your own.
 
     Parameters
@@ -45,15 +42,27 @@ class Matrix(Covariance):
         size = int(np.prod(shape[:half]))
         check_dense_size(size, size)
         values = as_floats(given)
-        _check_covariance(values.reshape(size, size))
+        if not np.isfinite(values).all():
+            raise ValueError(
+                "Expected a finite covariance matrix, got NaN or infinite entries. Put 0 in the "
+                "rows and columns of unobserved cells."
+            )
+        check_matrix(
+            values.reshape(size, size),
+            "covariance matrix",
+            if_asymmetric="Pass the covariance itself, not a factor of it.",
+            if_indefinite="Check how it was estimated, or set its negative eigenvalues to 0 and "
+            "add WhiteNoise.",
+        )
         stored = given.copy(data=values) if isinstance(given, xr.DataArray) else values
         object.__setattr__(self, "covariance", stored)
 
     def _terms(self, cells: Cells) -> list[Term]:
         size = int(np.prod(self.covariance.shape[: self.covariance.ndim // 2]))
         matrix = np.asarray(self.covariance).reshape(size, size)
-        table = Table(matrix, self._positions(cells, size), cells.axes(cells.template.dims))
-        return [Term.on(cells, np.ones(cells.size), table)]
+        positions, axes = self._positions(cells, size), cells.axes(cells.template.dims)
+        lookup = Lookup(lambda: matrix, matrix.diagonal(), positions, axes)
+        return [Term.on(cells, np.ones(cells.size), lookup)]
 
     def _positions(self, cells: Cells, size: int) -> Ints:
         """The row of the matrix that belongs to each cell."""
@@ -80,7 +89,7 @@ class Matrix(Covariance):
 
 
 @dataclass(frozen=True, eq=False)
-class LowRank(Covariance):
+class LowRank(Structured):
     """An error made of a few patterns p with independent weights: W = sd² Σ p pᵀ.
 
     On its own it is singular. Add `WhiteNoise` or a kernel.
@@ -98,8 +107,10 @@ class LowRank(Covariance):
     _: KW_ONLY
     sd: Any = 1.0
 
+    hyperparameters = ("sd",)
+
     def __post_init__(self) -> None:
-        super().__post_init__()
+        object.__setattr__(self, "sd", checked_sd(self.sd))
         given = self.patterns
         labelled = isinstance(given, xr.DataArray | xr.Dataset)
         object.__setattr__(self, "patterns", given.astype(float) if labelled else as_floats(given))
@@ -132,34 +143,3 @@ class LowRank(Covariance):
                 f"{given.shape}. Put the patterns along the first axis, or pass a DataArray."
             )
         return given.reshape(-1, template.size)
-
-
-def _check_covariance(matrix: Floats) -> None:
-    if not np.isfinite(matrix).all():
-        raise ValueError(
-            "Expected a finite covariance matrix, got NaN or infinite entries. Put 0 in the rows "
-            "and columns of unobserved cells."
-        )
-    if (matrix.diagonal() < 0).any():
-        raise ValueError(
-            "Expected a positive definite covariance matrix, got the negative variance "
-            f"{matrix.diagonal().min():g} on its diagonal."
-        )
-    sd = np.sqrt(matrix.diagonal())
-    sd[sd == 0] = sd.max() or 1.0
-    correlation = matrix / sd / sd[:, None]
-    asymmetry = max(np.abs(row - correlation[:, i]).max() for i, row in enumerate(correlation))
-    if asymmetry > _ROUNDING:
-        raise ValueError(
-            f"Expected a symmetric covariance matrix, got correlations that differ from their "
-            f"mirror images by {asymmetry:.2g}. Pass the covariance itself, not a factor of it."
-        )
-    # The allowance for rounding serves this test alone: it lets singular matrices into sums.
-    correlation[np.diag_indices_from(correlation)] += _ROUNDING * np.sqrt(len(matrix))
-    try:
-        cholesky(correlation.T, overwrite_a=True, check_finite=False)
-    except LinAlgError:
-        raise ValueError(
-            "Expected a positive definite covariance matrix, got one with a negative eigenvalue. "
-            "Check how it was estimated, or set its negative eigenvalues to 0 and add WhiteNoise."
-        ) from None

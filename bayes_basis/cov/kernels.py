@@ -9,19 +9,19 @@ import numpy as np
 import xarray as xr
 
 from bayes_basis._types import Floats
-from bayes_basis.cov.arguments import sd_at
-from bayes_basis.cov.base import Covariance
+from bayes_basis.cov.arguments import checked_lengthscale, checked_sd, sd_at
+from bayes_basis.cov.base import Structured
 from bayes_basis.cov.cells import Cells
 from bayes_basis.cov.coordinates import positions_of, scaled_coordinates
 from bayes_basis.cov.limits import check_dense_size
 from bayes_basis.cov.terms import Patterns, Stationary, Term
 
-# In kernel widths: knots further than this from every cell add under 1e-7 of the variance.
+# In widths of a bump: knots further than this from every cell add under 1e-7 of the variance.
 _KNOT_MARGIN = 4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class WhiteNoise(Covariance):
+class WhiteNoise(Structured):
     """Independent errors: W = diag(sd²).
 
     Parameters
@@ -32,14 +32,30 @@ class WhiteNoise(Covariance):
 
     sd: Any
 
+    hyperparameters = ("sd",)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sd", checked_sd(self.sd))
+
     def _terms(self, cells: Cells) -> list[Term]:
         return [Term.on(cells, sd_at(self.sd, cells))]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Kernel(Covariance):
+class _WithLengthscale(Structured):
     sd: Any
     lengthscale: Mapping[str, Any]
+
+    hyperparameters = ("sd", "lengthscale")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sd", checked_sd(self.sd))
+        object.__setattr__(self, "lengthscale", checked_lengthscale(self.lengthscale))
+
+
+class _Kernel(_WithLengthscale):
+    """A stationary covariance function: one that depends on the distance between cells alone."""
+
     _smoothness: ClassVar[float]
 
     def _terms(self, cells: Cells) -> list[Term]:
@@ -95,7 +111,7 @@ class ExpQuad(_Kernel):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class KernelConvolution(Covariance):
+class KernelConvolution(_WithLengthscale):
     """Higdon's low-rank discrepancy: Gaussian bumps on a lattice, with independent weights.
 
     W(i, j) = sdᵢ sdⱼ Σ_k b_k(i) b_k(j), where b_k ∝ exp(−r²), r is the distance from knot k in
@@ -110,8 +126,6 @@ class KernelConvolution(Covariance):
         are one standard deviation of a bump apart, and reach beyond the edges.
     """
 
-    sd: Any
-    lengthscale: Mapping[str, Any]
     knots: int | None = None
 
     def __post_init__(self) -> None:

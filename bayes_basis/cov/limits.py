@@ -2,7 +2,12 @@
 
 # The side of the largest square matrix of floats (3.2 GB) that is ever formed.
 MAX_DENSE_CELLS = 20_000
-# A factorisation may store that much, or this many numbers for each cell (6.4 kB).
+# A matrix from a user's `block` is held twice while it is checked, within the same 3.2 GB.
+MAX_BLOCK_CELLS = 14_000
+# The approximation's error grows with the cells, and beyond this it has no room for the further
+# neighbours that would keep it accurate.
+MAX_APPROXIMATE_CELLS = 200_000
+# A factorisation may store 3.2 GB, or this many numbers for each cell (6.4 kB).
 MAX_ENTRIES_PER_CELL = 800
 
 

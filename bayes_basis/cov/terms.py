@@ -3,7 +3,7 @@
 Terms hold one row per cell, so that taking some of the cells is plain indexing.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self
@@ -65,10 +65,14 @@ class Stationary:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """A covariance looked up in a matrix, in which each cell has a position."""
+class Lookup:
+    """A covariance looked up in a matrix, in which each cell has a position.
 
-    matrix: Floats
+    `matrix` is a function, so that a costly one is not formed for its diagonal, `variances`.
+    """
+
+    matrix: Callable[[], Floats]
+    variances: Floats
     position: Ints
     axes: frozenset[int]
 
@@ -76,10 +80,10 @@ class Table:
         return replace(self, position=self.position[cells])
 
     def diagonal(self) -> Floats:
-        return self.matrix.diagonal()[self.position]
+        return self.variances[self.position]
 
     def block(self, rows: Selection, columns: Selection) -> Floats:
-        return self.matrix[np.ix_(self.position[rows], self.position[columns])]
+        return self.matrix()[np.ix_(self.position[rows], self.position[columns])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +103,7 @@ class Patterns:
         return self.values[rows] @ self.values[columns].T
 
 
-type Part = Stationary | Table | Patterns
+type Part = Stationary | Lookup | Patterns
 
 
 @dataclass(frozen=True, eq=False)

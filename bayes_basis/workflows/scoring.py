@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayes_basis._types import Bools, Floats
 from bayes_basis.cov import Cells, Covariance
+from bayes_basis.cov.base import Structured
 from bayes_basis.cov.terms import Term
 from bayes_basis.data import Alignment, Ensemble, Observations
 from bayes_basis.data.errors import Errors, by_field, has_unlabelled_array
@@ -119,7 +120,7 @@ class Split:
 
 
 @dataclass(frozen=True, eq=False)
-class _Pinned(Covariance):
+class _Pinned(Structured):
     """A covariance at some of `cells`. A plain matrix may have rows for exactly those cells."""
 
     covariance: Covariance

@@ -20,7 +20,7 @@ from bayes_basis.cov import (
     WhiteNoise,
     block_diagonal,
 )
-from bayes_basis.cov.factors import choice, vecchia
+from bayes_basis.cov.factors import choice
 
 KERNELS = [Matern12, Matern32, Matern52, ExpQuad]
 
@@ -235,9 +235,10 @@ def test_the_approximation_is_smooth_in_the_length_scale(monkeypatch):
     assert abs(np.diff([factor.log_det for factor in factors], 3)[0]) < 1e-7
 
 
-def test_the_coarse_approximation_says_so(monkeypatch):
-    monkeypatch.setattr(choice, "_EXACT_OPERATIONS", 0)
-    monkeypatch.setattr(choice, "_EXACT_PREMIUM", 0)
-    monkeypatch.setattr(vecchia, "_MAX_FINE_CELLS", 1000)
-    with pytest.warns(UserWarning, match="coarse"):
-        (kernel(Matern32, x=8, y=8) + NOISE).factor(MASKED)
+def test_too_many_cells_for_the_approximation_are_refused_unless_there_is_structure():
+    template = xr.DataArray(np.zeros((450, 450)), coords={"x": range(450), "y": range(450)})
+    cells = Cells(template, np.arange(template.size))
+    with pytest.raises(ValueError, match="no approximation is accurate above 200,000"):
+        (kernel(Matern32, x=8, y=8) + NOISE).factor(cells)
+    product = kernel(Matern32, x=8) * kernel(Matern32, y=8) + NOISE
+    assert product.factor(cells).method == "Kronecker"

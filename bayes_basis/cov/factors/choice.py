@@ -22,7 +22,7 @@ from bayes_basis.cov.factors.low_rank import Woodbury, expected_rank, patterns_o
 from bayes_basis.cov.factors.state_space import StateSpace, markov_order
 from bayes_basis.cov.factors.vecchia import vecchia_plan
 from bayes_basis.cov.grid import Grid, Side
-from bayes_basis.cov.limits import max_entries, too_large_error
+from bayes_basis.cov.limits import MAX_APPROXIMATE_CELLS, max_entries, too_large_error
 from bayes_basis.cov.terms import Patterns, Stationary, Term, total_variance
 
 # Below this many operations (a few milliseconds), looking further costs more than it saves.
@@ -41,6 +41,14 @@ def factorise(terms: Sequence[Term]) -> Factor:
     """Factorise a sum of terms."""
     plan = _plan(terms)
     if plan.entries > max_entries(terms[0].size):
+        if terms[0].size > MAX_APPROXIMATE_CELLS:
+            raise ValueError(
+                f"This covariance has no structure that can be factorised on {terms[0].size:,} "
+                f"cells: it needs {8e-9 * plan.entries:,.1f} GB, and no approximation is accurate "
+                f"above {MAX_APPROXIMATE_CELLS:,} cells. On a whole grid, use ExpQuad or a product "
+                "of kernels over one coordinate each, such as Matern32(x) * Matern32(y), with "
+                "WhiteNoise of one sd. Otherwise use fewer cells, for example by averaging them."
+            )
         raise too_large_error(plan.entries)
     return plan.build()
 

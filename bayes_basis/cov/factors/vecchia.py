@@ -5,7 +5,6 @@ range, and there each group of cells is conditioned on its nearest earlier neigh
 (Vecchia 1988). The result is a valid covariance, and tends to W as the neighbours grow.
 """
 
-import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -19,11 +18,11 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.cov.factors.base import ENTRY_COST, SINGULAR, Factor, Plan, SingularError
 from bayes_basis.cov.factors.cholesky import checked_cholesky, log_det_from
 from bayes_basis.cov.factors.low_rank import Woodbury
+from bayes_basis.cov.limits import MAX_APPROXIMATE_CELLS
 from bayes_basis.cov.terms import Stationary, Term, total_block
 
-# Cells in a group, neighbours of a group, and knots. Larger fields have room only for the second.
-_FINE, _COARSE = (256, 512, 512), (128, 384, 128)
-_MAX_FINE_CELLS = 200_000
+# Cells in a group, neighbours of a group, and knots. The benchmarks measure the error of these.
+_SIZES = (256, 512, 512)
 
 type Groups = list[tuple[Ints, Ints]]
 
@@ -67,26 +66,23 @@ class Vecchia(Factor):
 
 
 def vecchia_plan(terms: Sequence[Term]) -> Plan | None:
-    """The approximation to `terms` of unit diagonal, if they are kernels over the same axes."""
+    """The approximation to `terms` of unit diagonal, if they are kernels over the same axes.
+
+    There is none for so many cells that it would not be accurate.
+    """
     correlated = [term for term in terms if term.parts]
     if any(term.free_axes != correlated[0].free_axes for term in correlated) or not all(
         isinstance(part, Stationary) for term in correlated for part in term.parts
     ):
         return None
     size = terms[0].size
-    group, neighbours, knots = _FINE if size <= _MAX_FINE_CELLS else _COARSE
+    if size > MAX_APPROXIMATE_CELLS:
+        return None
+    group, neighbours, knots = _SIZES
     width = group + neighbours
     operations = size / group * width**2 * (ENTRY_COST + width + knots) + 6 * size * knots**2
 
     def build() -> Factor:
-        if size > _MAX_FINE_CELLS:
-            warnings.warn(
-                f"This covariance has no exact structure on {size:,} cells, and above "
-                f"{_MAX_FINE_CELLS:,} its approximation is coarse: log-likelihood differences may "
-                "be off by 1 or more. On a whole grid, ExpQuad or a product of kernels over one "
-                "coordinate each is exact, with WhiteNoise of one sd.",
-                stacklevel=2,
-            )
         points = _geometry(correlated)
         groups, centres = _layout(points.tobytes(), size, group, neighbours, knots)
         patterns = _explained_by(correlated, centres)
