@@ -1,12 +1,15 @@
 """Lazy ensembles, simulator runs and screening on a local cluster, against the same in memory."""
 
+import ctypes
 import os
 import pickle
+import time
 import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xarray as xr
 from threadpoolctl import threadpool_info
@@ -177,13 +180,14 @@ def test_screening_sends_no_fields_and_uses_one_thread(client, monkeypatch):
 
 def test_a_killed_worker_loses_no_finished_run(client, tmp_path):
     design, priors = unit_design(6, 2, 0)
-    log = tmp_path / "started.txt"
+    log, worker = tmp_path / "started.txt", client.submit(os.getpid, pure=False).result()
 
     def simulator(point):
         with log.open("a") as file:
             file.write(f"{point['x1']}\n")
         if len(log.read_text().split()) == 4:
-            os._exit(1)
+            psutil.Process(worker).kill()
+            time.sleep(100)
         return point["x1"] + np.arange(3) * point["x2"]
 
     ensemble = bb.run_simulator(simulator, design, tmp_path, priors, executor=client, chunks={})
@@ -191,6 +195,24 @@ def test_a_killed_worker_loses_no_finished_run(client, tmp_path):
     np.testing.assert_array_equal(ensemble.matrix.compute(), expected)
     started = log.read_text().split()
     assert len(started) == 7 and started.count(started[3]) == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs the C library's `sleep`")
+def test_a_run_that_dies_or_holds_the_gil_leaves_its_worker_well(client, tmp_path):
+    design, priors = pd.DataFrame({"a": [0.0, 1, 2]}), {"a": (0, 2)}
+    worker = client.submit(os.getpid, pure=False).result()
+
+    def simulator(point):
+        if point["a"] == 0:
+            os._exit(3)
+        if point["a"] == 1:
+            ctypes.PyDLL(None).sleep(1)
+        return [point["a"], os.getppid()]  # The GIL that it held was not the worker's.
+
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="exited with status 3"):
+            ensemble = bb.run_simulator(simulator, design, tmp_path, priors, executor=client)
+    assert ensemble.matrix.tolist() == [[1, worker], [2, worker]]
 
 
 def test_a_worker_killed_during_a_fit_changes_nothing(client, small_blocks, tmp_path):

@@ -1,89 +1,230 @@
-"""Two ways to map a task over jobs, yielding results as they finish.
+"""Handing runs to an executor, whose workers watch over them and never run the simulator.
 
-Once `stop` is set, neither starts another job, but both wait for those under way.
+Each worker passes its run to a `Child`, which it keeps for the next run. So a time limit, a crash
+or a held GIL is met in one way on every executor. The exception is an executor that works in the
+caller's own process, such as a pool of threads: it is chosen in order to share memory, and calls
+the simulator itself unless there is a time limit.
 """
 
-import os
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from threading import Event
+import threading
+import uuid
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
 
+import cloudpickle
 import loky
+
+from bayes_basis._messages import check_count
+from bayes_basis.workflows.processes import Child, DiedError, check_timeout
+from bayes_basis.workflows.runs import Outcome, Run, Simulator, make
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _IDLE_SECONDS = 10
-"""After this long without work a process ends, so that a killed driver leaves none behind."""
+"""A worker elsewhere is not told that the last run is done, so it ends a child this long idle."""
+_DIED = "its process died twice"
 
 
-def on_executor[J, R](
-    task: Callable[[J], R], jobs: Sequence[J], stop: Event, executor: Executor
-) -> Generator[R]:
-    """Use the caller's executor. If it fails, first yield every result that it did deliver."""
-    pending: set[Future[R]] = set()
-    problem = None
+@dataclass(frozen=True)
+class Workers:
+    """Where runs are made, and how long each may take: see `run_simulator`."""
+
+    executor: Any = None
+    n_workers: int | None = None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise TypeError(
+                "Expected `executor` to be a concurrent.futures.Executor or a distributed.Client, "
+                f"got {type(self.executor).__name__}. For a Dask cluster, pass Client(cluster)."
+            )
+        if self.n_workers is not None:
+            if self.executor is not None:
+                raise ValueError("Expected either an executor or n_workers, got both.")
+            check_count("n_workers", self.n_workers)
+        check_timeout(self.timeout)
+
+    def outcomes(
+        self,
+        simulator: Simulator,
+        runs: Sequence[Run],
+        stop: threading.Event,
+        give_up: Callable[[int], bool] | None = None,
+    ) -> Generator[tuple[Run, Outcome]]:
+        """Make `runs`, and yield each as it ends. One whose process dies is tried once more.
+
+        Once `stop` is set no more runs start, but those under way are waited for. `give_up` is
+        asked every second, with the number of runs left, whether to wait no longer. Then, as on an
+        error, this process's children are ended; runs elsewhere go on and write their own files.
+        """
+        task, executor = _Task(simulator, self.timeout), self.executor
+        children = _children[task.token] = _Children()
+        with ExitStack() as stack:
+            if executor is None or self.timeout is not None:
+                task.isolate()
+            if executor is None:
+                n_workers = min(self.n_workers or loky.cpu_count(), len(runs))
+                n_threads = max(1, loky.cpu_count() // n_workers)
+                task.environment = dict.fromkeys(_THREAD_VARIABLES, str(n_threads))
+                executor = stack.enter_context(ThreadPoolExecutor(n_workers))
+            elif hasattr(executor, "get_executor"):
+                from distributed import Event
+
+                task.isolate()
+                task.stop = Event(f"stop-{task.token}", executor)
+                executor = executor.get_executor(pure=False)
+            stack.callback(children.close)
+            yield from _gather(task, runs, executor, stop, give_up)
+
+
+@dataclass
+class _Children:
+    """The children that one process keeps for one call of `outcomes`."""
+
+    idle: dict[Child, threading.Timer] = field(default_factory=dict)
+    busy: set[Child] = field(default_factory=set)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    stopped: bool = False
+    closed: bool = False
+
+    def call(self, start: Callable[[], Child], run: Run, timeout: float | None) -> Outcome | None:
+        with self.lock:
+            if self.closed:
+                return None
+            if self.idle:
+                child, timer = self.idle.popitem()
+                timer.cancel()
+            else:
+                child = start()
+            self.busy.add(child)
+        outcome = None
+        try:
+            outcome = child.call(run, timeout)
+        finally:
+            with self.lock:
+                self.busy.remove(child)
+                if keep := outcome is not None and not self.closed:
+                    self.idle[child] = timer = threading.Timer(_IDLE_SECONDS, self._retire, [child])
+                    timer.daemon = True
+                    timer.start()
+            if not keep:
+                child.close()
+        return outcome
+
+    def _retire(self, child: Child) -> None:
+        with self.lock:
+            retired = self.idle.pop(child, None)
+        if retired:
+            child.close()
+
+    def close(self) -> None:
+        with self.lock:
+            self.closed = True
+            idle, self.idle = self.idle, {}
+            for child in (*idle, *self.busy):
+                child.interrupt()
+        for child, timer in idle.items():
+            timer.cancel()
+            child.close()
+
+
+_children: dict[str, _Children] = {}
+
+
+class _Task:
+    """What a worker does with a run. It returns None for one that it did not start."""
+
+    def __init__(self, simulator: Simulator, timeout: float | None) -> None:
+        self.token, self.timeout = uuid.uuid4().hex, timeout
+        self.direct: Callable[[Run], Outcome] | None = partial(make, simulator)
+        self.pickled = b""
+        self.environment: Mapping[str, str] = {}
+        self.stop: Any = None  # an event that all the workers see, if the executor has such things
+
+    def isolate(self) -> None:
+        """Have even this process pass its runs to children."""
+        self.pickled, self.direct = self.__getstate__()["pickled"], None
+
+    def __getstate__(self) -> dict[str, Any]:
+        try:
+            self.pickled = self.pickled or cloudpickle.dumps(self.direct)
+        except Exception as error:
+            raise TypeError(
+                f"The simulator cannot be sent to another process: {error}. Have it open its own "
+                "files and connections, or pass a ThreadPoolExecutor as `executor` and no timeout."
+            ) from error
+        return {**vars(self), "direct": None}
+
+    def __call__(self, run: Run) -> Outcome | None:
+        children = _children.setdefault(self.token, _Children())
+        if children.stopped or (self.stop is not None and self.stop.is_set()):
+            return None
+        start = partial(Child, self.pickled, self.environment)
+        try:
+            outcome = self.direct(run) if self.direct else children.call(start, run, self.timeout)
+        except TimeoutError:
+            return Outcome(f"timed out after {self.timeout:g} s")
+        except DiedError as error:
+            return Outcome(f"{_DIED}: it {error}")
+        if outcome and outcome.stops:
+            children.stopped = True
+        return outcome
+
+
+def _gather(
+    task: _Task,
+    runs: Sequence[Run],
+    executor: Any,
+    stop: threading.Event,
+    give_up: Callable[[int], bool] | None,
+) -> Generator[tuple[Run, Outcome]]:
+    """Yield the outcomes. If the executor fails, first yield every one that it did deliver."""
+    pending: dict[Future, tuple[Run, bool]] = {}
+    ended: SimpleQueue[Future] = SimpleQueue()
+    problem: BaseException | None = None
+    stopped = False
+
+    def submit(run: Run, *, last_try: bool) -> None:
+        future = executor.submit(task, run)
+        pending[future] = run, last_try
+        future.add_done_callback(ended.put)
+
     try:
-        for job in jobs:
-            pending.add(executor.submit(task, job))
-        while pending:
-            done, pending = wait(pending, return_when=FIRST_COMPLETED)
-            for future in done:
-                if future.cancelled() or future.exception():
-                    problem = problem or _problem(future)
+        for run in runs:
+            submit(run, last_try=False)
+        while pending and not (give_up and ended.empty() and give_up(len(pending))):
+            try:
+                future = ended.get(timeout=1)
+            except Empty:
+                continue
+            run, last_try = pending.pop(future)
+            if future.cancelled():
+                problem = problem or (None if stopped else BrokenExecutor("A run was cancelled."))
+            elif type(error := future.exception()).__name__ == "KilledWorker":  # Dask has retried.
+                yield run, Outcome(f"every worker that took it died\n\n{error}")
+            elif error:
+                problem = problem or error
+            elif (outcome := future.result()) is None:
+                pass
+            elif last_try or not outcome.failure.startswith(_DIED):
+                yield run, outcome
+            elif not (stopped or problem):
+                submit(run, last_try=True)
+            if stop.is_set() and not stopped:
+                stopped = True
+                if task.stop is not None:  # Dask would also cancel the runs that are under way.
+                    task.stop.set()
                 else:
-                    yield future.result()
-            if stop.is_set():
-                pending = {future for future in pending if not future.cancel()}
+                    for future in pending:
+                        future.cancel()
     finally:
         for future in pending:
             future.cancel()
     if problem:
         problem.add_note("Finished runs are stored. Call again to make the rest.")
         raise problem
-
-
-def _problem(future: Future) -> BaseException | None:
-    return BrokenExecutor("A run was cancelled.") if future.cancelled() else future.exception()
-
-
-def on_processes[J, R](
-    task: Callable[[J], R],
-    jobs: Sequence[J],
-    stop: Event,
-    n_workers: int,
-    crashed: Callable[[J, BaseException], R],
-) -> Generator[R]:
-    """Use local processes. A job whose process dies is tried once more, then given to `crashed`.
-
-    Each process is a pool of its own, because a death takes down the whole of a pool. Loky's
-    processes never import the caller's script, which therefore needs no ``__main__`` guard.
-    """
-    n_threads = max(1, loky.cpu_count() // max(1, min(n_workers, len(jobs))))
-    env = {name: os.environ.get(name, str(n_threads)) for name in _THREAD_VARIABLES}
-    queue = deque((job, False) for job in jobs)
-    running: dict[Future[R], tuple[J, bool, loky.ProcessPoolExecutor]] = {}
-    idle: list[loky.ProcessPoolExecutor] = []
-    try:
-        while running or (queue and not stop.is_set()):
-            while queue and len(running) < n_workers and not stop.is_set():
-                pool = (
-                    idle.pop()
-                    if idle
-                    else loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=env)
-                )
-                job, retried = queue.popleft()
-                running[pool.submit(task, job)] = job, retried, pool
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job, retried, pool = running.pop(future)
-                if not isinstance(error := future.exception(), BrokenExecutor):
-                    idle.append(pool)
-                    yield future.result()
-                elif retried:
-                    yield crashed(job, error)
-                else:
-                    queue.append((job, True))
-    finally:
-        for pool in idle:
-            pool.shutdown()
-        for _, _, pool in running.values():
-            pool.shutdown(kill_workers=True)

@@ -6,13 +6,18 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xarray as xr
 
 import bayes_basis as bb
+from bayes_basis.workflows.campaign import Campaign
+from bayes_basis.workflows.executors import Workers
+from bayes_basis.workflows.locks import locked
 
 PRIORS = {"a": (0, 9)}
 DESIGN = pd.DataFrame({"a": np.arange(1.0, 7.0)})
@@ -65,7 +70,64 @@ def test_mistakes_are_caught_before_any_run(tmp_path):
         run(simulator, tmp_path / "new", DESIGN.add_prefix("x"))
     with pytest.raises(TypeError, match="transfrom"):
         run(simulator, tmp_path / "new", transfrom="log")
-    assert not simulator.calls
+    for match, options in {
+        "lgo": {"transform": "lgo"},
+        "ln": {"transform": {"h": "ln"}},
+        "'b'": {"log_parameters": ["b"]},
+        "never varies": {"design": DESIGN * 0 + 1},
+        "same units": {"design": DESIGN * 1000},
+        "seconds": {"timeout": "1h"},
+    }.items():
+        with pytest.raises(ValueError, match=match):
+            run(simulator, tmp_path / "new", **options)
+    assert not simulator.calls and not (tmp_path / "new").exists()
+
+
+def test_a_misspelt_field_stops_the_runs_as_soon_as_one_shows_it(tmp_path):
+    calls = []
+
+    def simulator(point):
+        calls.append(point["a"])
+        time.sleep(0 if len(calls) == 1 else 1)
+        return {"speed": point["a"]}
+
+    with pytest.raises(ValueError, match="Did you mean 'speed'"):
+        run(simulator, tmp_path, transform={"sped": "log"})
+    assert len(list(tmp_path.glob("*.nc"))) == len(calls) < 6
+
+
+def test_a_damaged_file_is_made_again_on_request_and_kept(tmp_path):
+    run(Simulator(), tmp_path)
+    (tmp_path / "run_2.nc").write_bytes(damaged := (tmp_path / "run_2.nc").read_bytes()[:300])
+    simulator = Simulator()
+    with pytest.warns(UserWarning, match="cannot read"):
+        run(simulator, tmp_path)
+    np.testing.assert_array_equal(run(simulator, tmp_path, retry_failed=True).matrix, EXPECTED)
+    assert simulator.calls == [3] and (tmp_path / "run_2.nc.old1").read_bytes() == damaged
+
+
+def test_a_result_that_cannot_be_stored_is_handed_back_and_no_more_runs_start(tmp_path):
+    calls = []
+
+    def simulator(point):
+        calls.append(point["a"])
+        return {"h": point["a"] * (1j if point["a"] == 3 else 1), "log": None}
+
+    with pytest.raises(TypeError, match="run 2 cannot be stored") as caught:
+        run(simulator, tmp_path)
+    assert calls == [1, 2, 3] and caught.value.results == {2: {"h": 3j, "log": None}}
+    assert pd.read_pickle(tmp_path / "run_2.pickle")["h"] == 3j
+
+
+def test_a_run_that_an_earlier_call_left_under_way_is_waited_for(tmp_path):
+    run(Simulator(), tmp_path)
+    (tmp_path / "run_5.nc").rename(tmp_path / "late")
+    simulator = Simulator()
+    with ThreadPoolExecutor(1) as caller, locked(tmp_path / "run_5.lock"):
+        call = caller.submit(run, simulator, tmp_path)
+        time.sleep(0.3)
+        (tmp_path / "late").rename(tmp_path / "run_5.nc")
+    assert call.result().n_runs == 6 and not simulator.calls
 
 
 def test_awkward_labels_and_attributes_are_stored(tmp_path):
@@ -124,7 +186,7 @@ def test_workers_need_not_see_the_directory(tmp_path):
 
 
 SCRIPT = """
-import os, pathlib, time
+import ctypes, os, pathlib, subprocess
 import numpy as np, pandas as pd
 import bayes_basis as bb
 
@@ -134,36 +196,82 @@ def simulator(point):
     if point["a"] == 2:
         os._exit(1)
     if point["a"] == 5:
+        subprocess.Popen(["sleep", "100"], start_new_session=True)
         pathlib.Path("waiting").touch()
-        time.sleep(100)
+        ctypes.PyDLL(None).sleep(100)  # It holds the GIL.
     return point["a"] * np.array([1, 2])
 
 design = pd.DataFrame({"a": np.arange(1.0, 7.0)})
 bb.run_simulator(simulator, design, "runs", {"a": (0, 9)}, n_workers=1)
 """
+posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and `sleep`")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
-def test_an_unguarded_script_survives_a_dead_worker_and_resumes_after_a_kill(tmp_path):
+def all_end(processes):
+    def running(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 20
+    while any(map(running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(running, processes))
+
+
+@posix
+def test_a_script_keeps_others_out_takes_its_processes_with_it_and_resumes(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    driver = subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path, start_new_session=True)
+    driver, simulator = subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path), Simulator()
     try:
         while not (tmp_path / "waiting").exists():
             assert driver.poll() is None
             time.sleep(0.05)
+        family = psutil.Process(driver.pid).children(recursive=True)
+        assert "sleep" in [process.name() for process in family]
+        with pytest.raises(RuntimeError, match="in use by another call"):
+            run(simulator, tmp_path / "runs")
     finally:
-        os.killpg(driver.pid, signal.SIGKILL)
+        driver.send_signal(signal.SIGTERM)
         driver.wait()
-    assert (tmp_path / "calls").read_text() == "12345"
-    simulator = Simulator()
+    assert all_end(family) and (tmp_path / "calls").read_text() == "12345"
     np.testing.assert_array_equal(run(simulator, tmp_path / "runs").matrix, EXPECTED)
     assert simulator.calls == [2, 5, 6]
 
 
-def test_a_run_that_always_kills_its_process_is_named(tmp_path):
-    def simulator(point):
-        return os._exit(1) if point["a"] == 1 else point["a"]
+@posix
+def test_runs_that_crash_or_hang_are_named_and_leave_no_process(tmp_path):
+    state = []
 
+    def simulator(point):
+        state.append(point["a"])
+        if point["a"] == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if point["a"] == 2:
+            sleeper = subprocess.Popen(["sleep", "100"], process_group=0)
+            (tmp_path / "pid").write_text(str(sleeper.pid))
+            sleeper.wait()
+        return sum(state)
+
+    before = set(psutil.Process().children())
     with pytest.warns(UserWarning, match="process died"):
-        ensemble = bb.run_simulator(simulator, DESIGN[:3], tmp_path, PRIORS, n_workers=2)
-    assert list(ensemble.dropped) == [0] and ensemble.matrix.tolist() == [[2], [3]]
+        ensemble = bb.run_simulator(simulator, DESIGN, tmp_path, PRIORS, n_workers=2, timeout=1)
+    assert ensemble.matrix.tolist() == [[3], [4], [5], [6]]
+    assert ensemble.dropped == {
+        0: "its process died twice: it was killed by SIGKILL",
+        1: "timed out after 1 s",
+    }
+    assert set(psutil.Process().children()) <= before
+    with suppress(psutil.NoSuchProcess):
+        assert all_end([psutil.Process(int((tmp_path / "pid").read_text()))])
+
+
+def test_stragglers_can_be_given_up_and_made_later(tmp_path):
+    def simulator(point):
+        time.sleep(100 * (point["a"] == 6))
+        return point["a"] * np.array([1, 2])
+
+    campaign = Campaign(DESIGN, tmp_path, PRIORS, {})
+    campaign.make(simulator, Workers(n_workers=1), give_up=lambda n_left: n_left == 1)
+    with pytest.warns(UserWarning, match="Set aside 1"):
+        assert campaign.collect().dropped == {5: "not finished"}
+    np.testing.assert_array_equal(run(Simulator(), tmp_path).matrix, EXPECTED)
