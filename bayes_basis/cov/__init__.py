@@ -5,7 +5,6 @@ state space, banded, low rank) when it is factorised on the cells in use. For on
 own, subclass `Covariance`.
 """
 
-from .alignment import align_to as align_to
 from .base import Covariance, Scaled
 from .base import Product as Product
 from .base import Sum as Sum

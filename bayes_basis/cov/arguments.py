@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from bayes_basis._types import Floats
-from bayes_basis.cov.alignment import align_to
 from bayes_basis.cov.cells import Cells
 from bayes_basis.cov.coordinates import DURATIONS, GREAT_CIRCLE, in_days
+from bayes_basis.labels import align_to, from_pandas, in_units_of, named_like, part_of, units_of
 
 
 def is_unknown(value: Any) -> bool:
@@ -27,7 +27,7 @@ def checked_sd(sd: Any) -> Any:
     try:
         if sd is None or isinstance(sd, str):
             raise TypeError
-        values = as_floats(sd)
+        values = as_floats(sd := from_pandas(sd))
     except (TypeError, ValueError):
         raise TypeError(
             f"Expected sd to be a number, a field or a prior such as pm.HalfNormal.dist(1), got "
@@ -39,7 +39,7 @@ def checked_sd(sd: Any) -> Any:
             f"Expected a finite sd that is not negative, got {values[bad].flat[0]}. "
             "Give the standard deviation of the error, in the units of the output."
         )
-    if values.ndim == 0:
+    if values.ndim == 0 and not units_of(sd):
         return float(values)
     return sd.copy(data=values) if isinstance(sd, xr.DataArray) else values
 
@@ -90,8 +90,8 @@ def sd_at(sd: Any, cells: Cells) -> Floats:
             raise ValueError(f"Expected an sd for {template.name!r}, got only {list(sd)}.")
         return sd_at(checked_sd(sd[template.name]), cells)
     if isinstance(sd, xr.DataArray):
-        constant = {dim: 0 for dim in template.dims if dim not in sd.dims}
-        aligned = align_to(sd, template.isel(constant, drop=True), "sd")
+        sd = named_like(in_units_of(sd, template, "sd"), template, "sd")
+        aligned = align_to(sd, part_of(template, sd.dims), "sd")
         values = cells.pick(aligned.values, aligned.dims)
     elif np.squeeze(sd).shape == template.squeeze().shape:
         values = sd.reshape(-1)[cells.index]

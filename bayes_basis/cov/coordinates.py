@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayes_basis._types import Floats
 from bayes_basis.cov.cells import Cells
+from bayes_basis.labels import roles
 
 GREAT_CIRCLE = "great_circle_km"
 EARTH_RADIUS_KM = 6371.0
@@ -90,11 +91,10 @@ def _on_sphere(template: xr.DataArray) -> list[xr.Variable]:
     return [ring * np.cos(longitude), ring * np.sin(longitude), height]
 
 
-def _angle(template: xr.DataArray, kind: str) -> Any:
-    for name, coordinate in template.coords.items():
-        if str(name).lower() in (kind, kind[:3]) or coordinate.attrs.get("standard_name") == kind:
-            return xr.Variable(coordinate.dims, np.radians(coordinate.values.astype(float)))
-    raise ValueError(
-        f"{GREAT_CIRCLE!r} needs a coordinate named {kind[:3]!r} or {kind!r}, in degrees, but the "
-        f"field has {list(template.coords)}. Rename the coordinate."
-    )
+def _angle(template: xr.DataArray, role: roles.Role) -> Any:
+    if (name := roles.find(template, role)) is None:
+        raise ValueError(
+            f"{GREAT_CIRCLE!r} needs a coordinate named {role[:3]!r} or {role!r}, or marked as one "
+            f"by its standard_name or units, but the field has {list(template.coords)}. Rename it."
+        )
+    return xr.Variable(template[name].dims, np.radians(roles.degrees(template[name])))

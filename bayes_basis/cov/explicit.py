@@ -7,13 +7,14 @@ import numpy as np
 import xarray as xr
 
 from bayes_basis._types import Floats, Ints
-from bayes_basis.cov.alignment import align_to
 from bayes_basis.cov.arguments import as_floats, checked_sd, sd_at
 from bayes_basis.cov.base import Structured
 from bayes_basis.cov.cells import Cells
 from bayes_basis.cov.entries import check_matrix
 from bayes_basis.cov.limits import check_dense_size
 from bayes_basis.cov.terms import Lookup, Patterns, Term
+from bayes_basis.labels import align_to, from_pandas, in_units_of, named_like
+from bayes_basis.labels.squares import row_labels, square_by_label
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Matrix(Structured):
     covariance: Any
 
     def __post_init__(self) -> None:
-        given = self.covariance
+        given = square_by_label(from_pandas(self.covariance))
         shape = np.shape(given)
         half = len(shape) // 2
         if not half or shape[:half] != shape[half:]:
@@ -59,7 +60,8 @@ class Matrix(Structured):
 
     def _terms(self, cells: Cells) -> list[Term]:
         size = int(np.prod(self.covariance.shape[: self.covariance.ndim // 2]))
-        matrix = np.asarray(self.covariance).reshape(size, size)
+        scaled = in_units_of(self.covariance, cells.template, "the covariance matrix", power=2)
+        matrix = np.asarray(scaled).reshape(size, size)
         positions, axes = self._positions(cells, size), cells.axes(cells.template.dims)
         lookup = Lookup(lambda: matrix, matrix.diagonal(), positions, axes)
         return [Term.on(cells, np.ones(cells.size), lookup)]
@@ -67,8 +69,7 @@ class Matrix(Structured):
     def _positions(self, cells: Cells, size: int) -> Ints:
         """The row of the matrix that belongs to each cell."""
         given = self.covariance
-        if isinstance(given, xr.DataArray) and given.dims[0] in cells.template.dims:
-            rows = given[(..., *[0] * (given.ndim // 2))].reset_coords(drop=True)
+        if (rows := row_labels(given, cells.template)) is not None:
             numbered = rows.copy(data=np.arange(size).reshape(rows.shape))
             aligned = align_to(numbered, cells.template, "the covariance matrix")
             positions = cells.pick(aligned.values, aligned.dims)
@@ -111,7 +112,7 @@ class LowRank(Structured):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sd", checked_sd(self.sd))
-        given = self.patterns
+        given = from_pandas(self.patterns)
         labelled = isinstance(given, xr.DataArray | xr.Dataset)
         object.__setattr__(self, "patterns", given.astype(float) if labelled else as_floats(given))
 
@@ -133,6 +134,7 @@ class LowRank(Structured):
                 raise ValueError(f"Expected patterns for {template.name!r}, got {list(given)}.")
             given = given[template.name]
         if isinstance(given, xr.DataArray):
+            given = named_like(in_units_of(given, template, "the patterns"), template, "patterns")
             extra = [dim for dim in given.dims if dim not in template.dims and given.sizes[dim] > 1]
             given = align_to(given, template, "the patterns", keep=extra[:1]).values
         elif template.shape not in (given.shape, given.shape[1:]) and (

@@ -15,7 +15,7 @@ from bayes_basis._types import Floats
 from bayes_basis.data import runs
 from bayes_basis.data.layout import Labelled, Layout, template_of
 from bayes_basis.data.lazy import is_lazy
-from bayes_basis.data.matrices import columns_in, gather, join, lazy_fields
+from bayes_basis.data.matrices import columns_in, gather, in_units, join, lazy_fields
 from bayes_basis.data.screening import dominant, screen
 from bayes_basis.parameters.designs import check_run_count
 from bayes_basis.parameters.space import ParameterSpace, as_names, read_columns
@@ -60,9 +60,9 @@ class Ensemble:
         A row for each run, in the simulator's units, labelled by a column ``run`` or else by the
         index. Columns that are neither parameters nor controls are ignored.
     outputs
-        A DataArray or Dataset with a ``run`` dimension, or an (n, ...) array. Rows meet runs by
-        label where ``run`` has a coordinate, and otherwise by position. Outputs that are backed
-        by Dask stay lazy, and are read again whenever they are needed.
+        A DataArray or Dataset with a ``run`` dimension, a DataFrame with a run on each row, or
+        an (n, ...) array. Rows meet runs by label where runs have labels, and otherwise by
+        position. Outputs that are backed by Dask stay lazy, and are read again when needed.
     priors
         For each parameter, a pair (a uniform range) or ``pm.X.dist(...)``.
     controls
@@ -106,7 +106,8 @@ class Ensemble:
         failures: Mapping[Hashable, str] | None = None,
     ) -> None:
         columns = ParameterSpace.from_priors(priors).names + as_names(controls)
-        fields = runs.split_fields(outputs)
+        design = runs.labelled_design(design)
+        fields = runs.split_fields(runs.from_table(outputs, design))
         first = next(iter(fields.values()))
         check_run_count(len(first))
         transforms = runs.transforms_by_field(transform, fields)
@@ -117,10 +118,10 @@ class Ensemble:
                 f"The parameter name {clash[0]!r} clashes with a dimension or coordinate of the "
                 "outputs. Rename one of them."
             )
-        design, absent = runs.pair_runs(runs.labelled_design(design), first)
+        design, absent = runs.pair_runs(design, first)
 
         arrays = {k: a.data if is_lazy(a.data) else a.to_numpy() for k, a in fields.items()}
-        reasons, indices, n_patchy = screen(arrays, limits)
+        reasons, indices, n_patchy = screen(arrays, limits, runs.out_of_step(fields))
         dropped = {label: (failures or {}).get(label, "no output") for label in absent}
         dropped |= {design.index.tolist()[i]: reasons[i] for i in sorted(reasons)}
         kept = [i for i in range(len(design)) if i not in reasons]
@@ -141,7 +142,7 @@ class Ensemble:
         attrs = dict(outputs.attrs) if isinstance(outputs, xr.Dataset) else {}
         layout = Layout(templates, indices, transforms, is_dataset, attrs)
         matrix = gather(arrays, kept, design.index.tolist(), layout)
-        self._set(space, layout, design, matrix, dropped)
+        self._set(space=space, layout=layout, design=design, matrix=matrix, dropped=dropped)
         far = np.any([dominant(matrix[:, part]) for part in layout.fields.values()], axis=0)
         _report(dropped, len(kept), n_patchy, [] if blow_up else list(design.index[far]))
 
@@ -156,11 +157,12 @@ class Ensemble:
     ) -> Self:
         """Assemble an ensemble from attributes that have already been checked."""
         ensemble = object.__new__(cls)
-        ensemble._set(space, layout, design, matrix, dropped)
+        ensemble._set(space=space, layout=layout, design=design, matrix=matrix, dropped=dropped)
         return ensemble
 
-    def _set(self, *parts: Any) -> None:
-        vars(self).update(zip(self.__dataclass_fields__, parts, strict=True))
+    def _set(self, **parts: Any) -> None:
+        for name, part in parts.items():
+            object.__setattr__(self, name, part)  # The class is frozen.
         if isinstance(self.matrix, np.ndarray):
             self.matrix.flags.writeable = False
 
@@ -204,7 +206,7 @@ class Ensemble:
 
     @classmethod
     def concat(cls, ensembles: Sequence["Ensemble"]) -> Self:
-        """Pool waves that share parameters and priors, on the first one's fields and scales.
+        """Pool waves that share parameters and priors, on the first one's fields, units and scales.
 
         Only the cells that every wave has are kept. If run labels clash, they all become
         ``"k:label"``, where k counts the waves from 1.
@@ -230,7 +232,8 @@ class Ensemble:
         design = pd.concat(designs)
         _check_remainder(len(design), dropped, indices)
 
-        matrix = join([wave.matrix for wave in ensembles], sources[:, shared])
+        matrices = [in_units(w.matrix, w.layout, first.layout, first.matrix) for w in ensembles]
+        matrix = join(matrices, sources[:, shared])
         layout = replace(first.layout, indices=indices)
         return cls.from_parts(first.space, layout, design, matrix, dropped)
 

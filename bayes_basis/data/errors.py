@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayes_basis._messages import listing, suggestion
-from bayes_basis.cov import Covariance
+from bayes_basis.cov import Covariance, Sum
+from bayes_basis.labels.units import has_own_units
 from bayes_basis.parameters.prior import Prior
 
 type Errors = Covariance | Mapping[str, Covariance]
@@ -85,6 +87,24 @@ def has_unlabelled_array(part: Any) -> bool:
     if isinstance(part, Covariance):
         return any(map(has_unlabelled_array, vars(part).values()))
     return isinstance(part, np.ndarray)
+
+
+def states_units(part: Any) -> bool:
+    """Say whether every term of a covariance takes its size from an array that has units."""
+    if isinstance(part, Covariance):
+        stated = [states_units(each) for each in vars(part).values()]
+        return sum(stated) == (2 if isinstance(part, Sum) else 1)
+    if isinstance(part, xr.Dataset):
+        return all(map(has_own_units, part.data_vars.values()))
+    return has_own_units(part)
+
+
+def has_lengthscale(part: Any, name: Any) -> bool:
+    """Say whether a covariance has a length scale along the coordinate `name`."""
+    return isinstance(part, Covariance) and (
+        name in getattr(part, "lengthscale", ())
+        or any(has_lengthscale(each, name) for each in vars(part).values())
+    )
 
 
 def _parts(errors: Errors | None, role: str) -> Iterator[tuple[str, str, Covariance]]:

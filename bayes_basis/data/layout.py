@@ -11,8 +11,8 @@ import xarray as xr
 from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov import Cells
-from bayes_basis.cov.alignment import align_to
 from bayes_basis.data.transforms import TRANSFORMS, to_emulated
+from bayes_basis.labels import conversion, from_pandas, in_units_of, positions_in
 
 type Labelled = xr.DataArray | xr.Dataset
 
@@ -60,7 +60,10 @@ class Layout:
 
     def cells(self, name: str) -> Cells:
         """Return the cells of one field, as covariances take them."""
-        return Cells(self.templates[name], self.indices[name])
+        template = self.templates[name]
+        if self.transforms[name] != "identity":  # Errors on that scale lack the field's units.
+            template = template.assign_attrs(units="")
+        return Cells(template, self.indices[name])
 
     def columns(self, name: str) -> Ints:
         """Return, for each cell of a field's template, its place in the vector, or -1 if masked."""
@@ -120,12 +123,13 @@ class Layout:
                 mean[..., part], variance[..., part] = moments(mean[..., part], variance[..., part])
         return mean, np.sqrt(variance, out=variance)
 
-    def flatten(self, outputs: Labelled | Floats) -> Floats:
+    def flatten(self, outputs: Labelled | Floats, *, patterns: bool = False) -> Floats:
         """Return outputs with one extra dimension as (k, ℓ) rows on the emulated scale.
 
-        Cells are matched by label, and those that `outputs` lacks are NaN.
+        Cells are matched by label, and those that `outputs` lacks are NaN. Units are converted.
+        `patterns` are differences that are already on the emulated scale, as basis vectors are.
         """
-        arrays = self.match(outputs, "the outputs")
+        arrays = self.match(from_pandas(outputs), "the outputs")
         if missing := self.templates.keys() - arrays.keys():
             raise ValueError(f"Expected the field {listing(missing)}, got {listing(arrays)}.")
         parts = []
@@ -134,6 +138,8 @@ class Layout:
             if not isinstance(array, xr.DataArray):
                 array = xr.DataArray(array, template.coords, ("run", *template.dims))
             extra = ["run"] if "run" in array.dims else list(set(array.dims) - set(template.dims))
+            if set(extra) == {"index", "columns"}:  # A table has a run on each row.
+                extra = ["index"]
             if len(extra) != 1:
                 raise ValueError(
                     f"Expected {what} to have one dimension, such as 'run', beside "
@@ -141,15 +147,28 @@ class Layout:
                 )
             # Aligning the cells' positions once serves every row.
             array = array.transpose(extra[0], ...)
+            if patterns:
+                array = in_units_of(array, self.cells(name).template, what)
             source = positions_in(template_of(array, extra[0]), template, what)[self.indices[name]]
             values = array.to_numpy().reshape(len(array), -1)[:, source].astype(float, copy=False)
             values[:, source < 0] = np.nan
-            parts.append(to_emulated(values, self.transforms[name], what))
+            if not patterns:
+                values = conversion(array, template, what)(values)
+                values = to_emulated(values, self.transforms[name], what)
+            parts.append(values)
         return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def as_fields(self, values: Any) -> Any:
+        """Return a table whose columns or index name the fields as a Dataset of them."""
+        for dim in values.dims if isinstance(values, xr.DataArray) else ():
+            own = any(dim in template.dims for template in self.templates.values())
+            if not own and self.templates.keys() & set(values[dim].to_numpy().tolist()):
+                return values.to_dataset(dim)
+        return values
 
     def match(self, values: Labelled | Floats, what: str) -> dict[str, Any]:
         """Return those of the fields that `values` holds, by name, in the layout's order."""
-        known = self.templates
+        known, values = self.templates, self.as_fields(values)
         if isinstance(values, xr.Dataset):
             if found := {name: values[name] for name in known if name in values.data_vars}:
                 return found
@@ -171,9 +190,3 @@ def template_of(array: xr.DataArray, dim: Hashable) -> xr.DataArray:
     coords = {name: c.variable for name, c in array.coords.items() if dim not in c.dims}
     blank = np.broadcast_to(np.nan, tuple(sizes.values()))
     return xr.DataArray(blank, coords, tuple(sizes), array.name, array.attrs).compute()
-
-
-def positions_in(source: xr.DataArray, template: xr.DataArray, what: str) -> Ints:
-    """Return, for each cell of `template`, its flat position in `source`, or -1 if absent."""
-    positions = source.copy(data=np.arange(source.size, dtype=float).reshape(source.shape))
-    return np.nan_to_num(np.ravel(align_to(positions, template, what)), nan=-1).astype(np.intp)

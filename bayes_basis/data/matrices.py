@@ -9,9 +9,10 @@ import numpy as np
 from bayes_basis._batches import batches
 from bayes_basis._threads import map_threads
 from bayes_basis._types import Floats, Ints
-from bayes_basis.data.layout import Layout, positions_in
-from bayes_basis.data.lazy import convert_runs, is_lazy
-from bayes_basis.data.transforms import to_emulated
+from bayes_basis.data.layout import Layout
+from bayes_basis.data.lazy import convert_runs, fetch, is_lazy
+from bayes_basis.data.transforms import TRANSFORMS, to_emulated
+from bayes_basis.labels import conversion, positions_in
 
 
 def gather(arrays: Mapping[str, Any], kept: list[int], labels: list[Any], layout: Layout) -> Any:
@@ -98,6 +99,31 @@ def join(matrices: list[Any], sources: Ints) -> Any:
 
 def _take(columns: Ints, batch: Floats, _: slice) -> Floats:
     return batch.take(columns, axis=1)
+
+
+def in_units(matrix: Any, source: Layout, target: Layout, reference: Any) -> Any:
+    """Return the runs of `source` in the units of `target`, whose runs are `reference`."""
+    changes = {}
+    for name, template in target.templates.items():
+        what = f"the pooled output {name!r}"
+        if (change := conversion(source.templates[name], template, what)).changes:
+            given = source.to_user(fetch(matrix[:1]))[:, source.fields[name]]
+            usual = target.to_user(fetch(reference[:1]))[:, target.fields[name]]
+            change.check_offset(given, usual, what)
+            changes[name] = change
+    if not changes:
+        return matrix
+    convert = partial(_converted, source, changes)
+    return convert_runs(convert, matrix, matrix.shape[1:]) if is_lazy(matrix) else convert(matrix)
+
+
+def _converted(layout: Layout, changes: Mapping[str, Any], batch: Floats, _: Any = None) -> Floats:
+    batch = batch.copy()
+    for name, change in changes.items():
+        part, transform = layout.fields[name], layout.transforms[name]
+        values = change(TRANSFORMS[transform].inverse(batch[:, part]))
+        batch[:, part] = to_emulated(values, transform, f"the pooled output {name!r}")
+    return batch
 
 
 def columns_in(source: Layout, target: Layout) -> Any:

@@ -11,10 +11,12 @@ import xarray as xr
 
 from bayes_basis._display import Summary, names, number, representations
 from bayes_basis._messages import listing
-from bayes_basis.data.alignment import Alignment, align
+from bayes_basis.data.alignment import Alignment
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.errors import Errors, check_errors, fix_errors, unknowns_of
 from bayes_basis.data.operators import Operator
+from bayes_basis.data.pairing import align
+from bayes_basis.labels import from_pandas
 from bayes_basis.parameters.space import read_columns
 
 
@@ -64,8 +66,8 @@ class Observations:
     Parameters
     ----------
     values
-        z, in the outputs' units: labelled like one run and matched to it by label, or a plain
-        array of one run's shape. NaN means unobserved.
+        z: labelled like one run, by xarray or pandas, and matched to it by label, or a plain array
+        of one run's shape. It is in the outputs' units unless it states others. NaN is unobserved.
     error, discrepancy
         The covariances of e and η, on the emulated scale (that of the log, for a logged output).
         One covariance applies to each field independently; a dict gives one for each field.
@@ -85,9 +87,13 @@ class Observations:
     settings: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
-        values = self.values
-        if isinstance(values, pd.Series):
-            values = values.to_xarray()
+        try:
+            values = from_pandas(self.values)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"Expected only numbers in the table of observations, but: {error}. Move its "
+                "labels to the index with .set_index(...)."
+            ) from None
         if isinstance(values, xr.DataArray | xr.Dataset):
             values = values.compute().copy(deep=True)
         else:
@@ -148,7 +154,7 @@ class Observations:
                 f"Expected the observations of one experiment, got {1 + len(others)}. Take them "
                 "one at a time from .experiments()."
             )
-        return align(first[1].values, self.error, self.discrepancy, self.operator, ensemble.layout)
+        return align(first[1].values, self.error, self.discrepancy, self.operator, ensemble)
 
     __repr__, _repr_html_ = representations(_summary)
 

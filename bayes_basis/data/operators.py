@@ -12,9 +12,10 @@ import xarray as xr
 from scipy import sparse
 
 from bayes_basis._messages import listing, suggestion
-from bayes_basis._types import Floats, Ints
-from bayes_basis.cov import align_to
+from bayes_basis._types import Floats
+from bayes_basis.data.interpolation import along_axis, among_cells
 from bayes_basis.data.layout import Layout
+from bayes_basis.labels import align_to, from_pandas, named_like, part_of, roles
 from bayes_basis.parameters.space import read_columns
 
 
@@ -70,13 +71,13 @@ class Operator(ABC):
             )
         template = layout.templates[name]
         labels, dims, weights = self._weights(template)
-        rest = template.isel(dict.fromkeys(dims, 0), drop=True)
-        rest = rest.drop_vars([k for k in rest.coords if set(template[k].dims) & set(dims)])
+        rest = part_of(template, set(template.dims) - set(dims))
         result = xr.DataArray(
             np.broadcast_to(np.nan, labels.shape + rest.shape),
             coords={k: c.variable for k, c in [*rest.coords.items(), *labels.coords.items()]},
             dims=labels.dims + rest.dims,
-            attrs=template.attrs,
+            # A sum has the units of the field times those of its weights.
+            attrs={k: v for k, v in template.attrs.items() if self._averages or k != "units"},
         )
         order = template.get_axis_num(dims + rest.dims)
         columns = layout.columns(name).reshape(template.shape).transpose(order).ravel()
@@ -94,7 +95,7 @@ class Operator(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Stations(Operator):
-    """The field interpolated multilinearly to points, along a new dimension.
+    """The field interpolated linearly to points, along a new dimension.
 
     Masked neighbours are left out, and a station with no other is not compared. A transformed
     field is interpolated on its emulated scale.
@@ -103,6 +104,7 @@ class Stations(Operator):
     ----------
     locations
         A row for each station, and a column for each dimension of the field to interpolate along.
+        On a curvilinear grid or a mesh, give two of its coordinates, or ``lon`` and ``lat``.
         The index labels the stations and names their dimension (by default, ``station``).
     """
 
@@ -112,27 +114,29 @@ class Stations(Operator):
 
     def _weights(self, template: xr.DataArray) -> _Weights:
         table = pd.DataFrame(self.locations)
-        dims = tuple(dim for dim in template.dims if dim in table.columns)
-        numeric = [
-            d for d in template.dims if d in template.coords and template[d].dtype.kind in "fiu"
-        ]
-        if not dims or not set(dims) <= set(numeric):
+        numeric = [k for k, c in template.coords.items() if c.ndim and c.dtype.kind in "fiu"]
+        columns = _station_columns(table, template, numeric)
+        axes = [dim for dim in template.dims if dim in columns]
+        pair = _placing_pair(template, [k for k in columns if k not in axes], axes)
+        if not (axes or pair) or (set(template.dims) & set(table.columns)) - set(axes):
             raise ValueError(
-                f"Expected the stations' columns among the field's numeric axes "
+                f"Expected the stations' columns among the field's numeric axes and coordinates "
                 f"({listing(numeric)}), got {listing(table.columns)}."
             )
-        points = read_columns(table, [str(dim) for dim in dims])
-        sides = [
-            _neighbours(template[d], x, table.index) for d, x in zip(dims, points.T, strict=True)
-        ]
-        shape = tuple(template.sizes[dim] for dim in dims)
+        sides = [along_axis(template[dim], columns[dim], table.index) for dim in axes]
+        shape, dims = [template.sizes[dim] for dim in axes], tuple(axes)
+        if pair:
+            points = np.stack([columns[each.name] for each in pair], axis=1)
+            sides.append(among_cells(pair, points, table.index))
+            shape, dims = [*shape, pair[0].size], dims + pair[0].dims
         matrix = sparse.csr_array((len(table), int(np.prod(shape))))
         for corner in itertools.product(*sides):
             cells, shares = zip(*corner, strict=True)
             places = np.arange(len(table)), np.ravel_multi_index(cells, shape)
             matrix += sparse.csr_array((np.prod(shares, axis=0), places), shape=matrix.shape)
         dim = table.index.name or "station"
-        coords = {d: (dim, x) for d, x in zip(dims, points.T, strict=True)}
+        used = [*axes, *(each.name for each in pair)]
+        coords = {name: (dim, columns[name], template[name].attrs) for name in used}
         labels = xr.DataArray(np.zeros(len(table)), {dim: table.index.to_numpy(), **coords}, [dim])
         return _Weights(labels, dims, matrix)
 
@@ -157,7 +161,8 @@ class RegionMeans(Operator):
     def _weights(self, template: xr.DataArray) -> _Weights:
         regions = self.regions
         if isinstance(regions, Mapping):
-            regions = xr.Dataset(dict(regions)).to_dataarray("region")
+            masks = {k: _aligned(m, template, f"the region {k!r}") for k, m in regions.items()}
+            regions = xr.Dataset(masks).to_dataarray("region")
         shares = _aligned(regions, template, "the regions").fillna(0)
         if self.weights is not None:
             shares = (shares * _aligned(self.weights, template, "the weights")).where(
@@ -190,16 +195,16 @@ class WeightedSums(Operator):
 
 def _aligned(array: xr.DataArray, template: xr.DataArray, what: str) -> xr.DataArray:
     """Put `array` on the template's labels, along the dimensions that they share."""
-    if not isinstance(array, xr.DataArray):
+    if not isinstance(array := from_pandas(array), xr.DataArray):
         raise TypeError(f"Expected {what} as a DataArray, got {type(array).__name__}.")
+    array = named_like(array, template, what)
     extra = [dim for dim in array.dims if dim not in template.dims]
     if len(extra) > 1 or len(extra) == array.ndim:
         raise ValueError(
             f"Expected {what} over some of the dimensions {template.dims} and at most one other, "
             f"got {array.dims}."
         )
-    shared = template.isel({dim: 0 for dim in template.dims if dim not in array.dims}, drop=True)
-    return align_to(array, shared, what, keep=extra)
+    return align_to(array, part_of(template, array.dims), what, keep=extra)
 
 
 def _as_weights(array: xr.DataArray, template: xr.DataArray) -> _Weights:
@@ -209,24 +214,39 @@ def _as_weights(array: xr.DataArray, template: xr.DataArray) -> _Weights:
     return _Weights(labels, dims, sparse.csr_array(rows))
 
 
-def _neighbours(axis: xr.DataArray, x: Floats, stations: pd.Index) -> list[tuple[Ints, Floats]]:
-    """Return the cells on either side of each of `x` along `axis`, and their weights."""
-    order = np.argsort(axis.to_numpy())
-    grid = axis.to_numpy()[order].astype(float)
-    step = np.diff(grid).max(initial=0)
-    if str(axis.name).lower().startswith("lon"):
-        if grid[-1] + 1.01 * step >= grid[0] + 360 > grid[-1]:  # The grid closes round the globe.
-            grid, order = np.append(grid, grid[0] + 360), np.append(order, order[0])
-            x = (x - grid[0]) % 360 + grid[0]
-        else:
-            x = (x - grid[0] + step / 2) % 360 + grid[0] - step / 2
-    outside = (x < grid[0] - step / 2) | (x > grid[-1] + step / 2)
-    if outside.any():
-        raise ValueError(
-            f"The stations {listing(stations[outside])} lie outside the grid, on which "
-            f"{axis.name!r} runs from {grid[0]:g} to {grid[-1]:g}. Check their units, or drop them."
-        )
-    place = np.interp(x, grid, np.arange(grid.size))
-    below = place.astype(np.intp)
-    above = np.minimum(below + 1, grid.size - 1)
-    return [(order[below], 1 - (place - below)), (order[above], place - below)]
+def _station_columns(
+    table: pd.DataFrame, template: xr.DataArray, numeric: list[Hashable]
+) -> dict[Hashable, Floats]:
+    """Return the stations' value of each coordinate that they give, in its units.
+
+    A column ``lon`` or ``lat``, in degrees, serves a longitude or latitude of any other name.
+    """
+    names = [str(name) for name in numeric if name in table.columns and table[name].notna().any()]
+    placing = [
+        name
+        for name in names
+        if name in template.dims
+        or roles.has_role(template[name], "longitude", "latitude", "X", "Y")
+    ]
+    names = placing if len(placing) >= 2 else names
+    columns: dict[Hashable, Floats] = dict(zip(names, read_columns(table, names).T, strict=True))
+    for role in ("longitude", "latitude"):
+        name = roles.find(template, role)
+        given = [c for c in table.columns if roles.has_role(xr.DataArray(0.0, name=c), role)]
+        if given and name in numeric and name not in columns:
+            columns[name] = (
+                read_columns(table, given)[:, 0] / roles.to_degrees(template[name]).scale
+            )
+    return columns
+
+
+def _placing_pair(
+    template: xr.DataArray, names: list[Hashable], axes: list[Hashable]
+) -> list[xr.DataArray]:
+    """Return two coordinates that place the cells where `axes` do not, longitude first."""
+    free = [template[name] for name in names if not set(template[name].dims) & set(axes)]
+    angles = [c for role in ("longitude", "latitude") for c in free if roles.has_role(c, role)]
+    pair = angles if len(angles) == 2 else free
+    if len(pair) != 2 or set(pair[0].dims) != set(pair[1].dims):
+        return []
+    return [pair[0], pair[1].transpose(*pair[0].dims)]

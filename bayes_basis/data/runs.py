@@ -11,6 +11,9 @@ from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats
 from bayes_basis.data.layout import UNNAMED
 from bayes_basis.data.transforms import TRANSFORMS
+from bayes_basis.labels import from_pandas
+from bayes_basis.labels.roles import has_role
+from bayes_basis.labels.tables import only_counts
 from bayes_basis.parameters.space import ParameterSpace
 
 
@@ -33,6 +36,76 @@ def check_unique(labels: pd.Index, what: str) -> None:
             f"Expected each run to have its own label, but {what} repeats "
             f"{listing(labels[labels.duplicated()].unique())}. Give replicates different labels."
         )
+
+
+def from_table(outputs: Any, design: pd.DataFrame) -> Any:
+    """Return a Series or DataFrame with a run on each row as a DataArray, and the rest as it is."""
+    if not isinstance(outputs, pd.Series | pd.DataFrame):
+        return outputs
+    if isinstance(outputs, pd.DataFrame) and "run" in outputs.columns:
+        outputs = outputs.set_index("run")
+    if "run" in outputs.index.names:
+        return _numbers(outputs)
+    index = outputs.index.to_flat_index()
+    array = _numbers(outputs.set_axis(index.rename("run")))
+    unlabelled = index.name is None and only_counts(index)
+    if unlabelled and set(design.index) == set(index) and not design.index.equals(index):
+        raise ValueError(
+            "The outputs are numbered 0, 1, 2, ... and the design has those labels in another "
+            "order, so rows could meet by label or by position. For labels, use "
+            "outputs.rename_axis('run'). For positions, use outputs.set_axis(design.index)."
+        )
+    return array.drop_vars("run") if unlabelled or design.index.equals(index) else array
+
+
+def _numbers(table: pd.Series | pd.DataFrame) -> xr.DataArray:
+    try:
+        array = from_pandas(table)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"Expected only numbers in the table of outputs, but: {error}. Name its column of run "
+            "labels 'run', and drop any other text."
+        ) from None
+    if "columns" not in array.dims:
+        return array
+    array = array.drop_vars("columns") if only_counts(array["columns"]) else array
+    return array.rename(columns="dim_0")
+
+
+def out_of_step(fields: Mapping[str, xr.DataArray]) -> dict[int, str]:
+    """Say, by position, which runs are at another time or level than most.
+
+    Stacking runs in xarray gives the dimension ``run`` to any coordinate on which they differ.
+    """
+    reasons = {}
+    coords = {k: c for a in fields.values() for k, c in a.coords.items() if "run" in c.dims}
+    for name, coordinate in coords.items():
+        if coordinate.ndim > 1:
+            _check_one_order(coordinate)
+        elif has_role(coordinate, "T", "Z", "vertical"):
+            values = coordinate.to_numpy()
+            codes = pd.factorize(values, use_na_sentinel=False)[0]
+            if 2 * (usual := codes == np.bincount(codes).argmax()).sum() > len(codes):
+                for i in np.flatnonzero(~usual).tolist():
+                    reasons[i] = f"at {name} = {values[i]}, where most are at {values[usual][0]}"
+    return reasons
+
+
+def _check_one_order(coordinate: xr.DataArray) -> None:
+    """Refuse runs that have the same places as the first, but in another order."""
+    if not has_role(coordinate, "longitude", "latitude", "X", "Y"):
+        return
+    first, *others = (
+        coordinate.transpose("run", ...).to_numpy().reshape(coordinate.sizes["run"], -1)
+    )
+    places = np.sort(first)
+    for i, other in enumerate(others, start=1):
+        if not np.array_equal(other, first) and np.array_equal(np.sort(other), places):
+            raise ValueError(
+                f"Expected every run to have its cells in one order, but {coordinate.name!r} shows "
+                f"another in the run at position {i}. Sort each run before stacking them, or "
+                "open their files with bb.open_ensemble, which matches cells by their coordinates."
+            )
 
 
 def split_fields(outputs: Any) -> dict[str, xr.DataArray]:

@@ -12,21 +12,29 @@ from bayes_basis.data.lazy import fetch, map_runs
 INCOMPLETE = 0.1
 """The share of a field's usual cells that a run may lack before it counts as failed."""
 
+RARE = 0.1
+"""The share of the runs that may go because they are −∞ where most runs are finite."""
+
+CHEAPER = 5
+"""Runs with gaps go if the share of cells that they would mask is this many times their own."""
+
 
 class _Survey(NamedTuple):
-    """One run's largest finite magnitude, whether it holds +∞, and a bit for each cell it lacks."""
+    """One run's largest finite magnitude, whether it holds +∞, and bits for its gaps and −∞."""
 
     peak: float
     overflowed: bool
     gap: Any
+    underflow: Any
 
 
 def screen(
-    fields: Mapping[str, Any], limits: Mapping[str, float | None]
+    fields: Mapping[str, Any], limits: Mapping[str, float | None], known: Mapping[int, str]
 ) -> tuple[dict[int, str], dict[str, Ints], int]:
     """Screen arrays with a run on each row, reading one row at a time.
 
     `limits` gives the magnitude at which each field has blown up, or None to use `blown_up`.
+    `known` says which runs must go for other reasons.
 
     Returns
     -------
@@ -37,7 +45,7 @@ def screen(
     n_patchy
         The number of masked cells that only some of those runs lack.
     """
-    reasons: dict[int, str] = {}
+    reasons = dict(known)
     surveys = {name: map_runs(_survey, runs) for name, runs in fields.items()}
     gaps = {k: {i: s.gap for i, s in enumerate(surveys[k]) if s.gap is not None} for k in fields}
     for name, runs in fields.items():
@@ -49,6 +57,9 @@ def screen(
         for i in np.flatnonzero(blown_up(peaks) if limit is None else peaks >= limit).tolist():
             usual = np.nanmedian(peaks)
             reasons[i] = f"{name!r} blew up to {peaks[i]:.2g}, where {usual:.2g} is usual"
+    for name, runs in fields.items():
+        left = {i: survey for i, survey in enumerate(surveys[name]) if i not in reasons}
+        reasons |= {i: f"{name!r} {why}" for i, why in _costly(left, runs[0].size).items()}
 
     indices, n_patchy = {}, 0
     for name, runs in fields.items():
@@ -88,13 +99,14 @@ def _distance(typical: Floats, row: Floats) -> float:
 
 
 def _survey(run: Any) -> _Survey:
-    run, gap = np.ravel(run), None
+    run, gap, underflow = np.ravel(run), None, None
     top, bottom, overflowed = float(run.max()), float(run.min()), False
     if not np.isfinite([top, bottom]).all():
         finite = np.isfinite(run)
         gap, overflowed = np.packbits(~finite), bool(np.fmax.reduce(run) == np.inf)
+        underflow = np.packbits(run == -np.inf) if np.fmin.reduce(run) == -np.inf else None
         top = bottom = float(np.abs(run[finite]).max(initial=0))
-    return _Survey(max(abs(top), abs(bottom)), overflowed, gap)
+    return _Survey(max(abs(top), abs(bottom)), overflowed, gap, underflow)
 
 
 def _peaks(surveys: list[_Survey], skip: Container[int]) -> Floats:
@@ -114,6 +126,28 @@ def _count(gaps: list[Any], size: int) -> Any:
     for gap in gaps:
         lacking += np.unpackbits(gap, count=size)
     return lacking
+
+
+def _costly(surveys: Mapping[int, _Survey], size: int) -> dict[int, str]:
+    """Find the few runs whose gaps would mask, for all, cells that the rest have."""
+    gaps = {i: survey.gap for i, survey in surveys.items() if survey.gap is not None}
+    if not gaps:
+        return {}
+    lacking = _count(list(gaps.values()), size)
+    usual = 2 * lacking < len(surveys)
+    packed = np.packbits(usual)
+    patchy = [i for i, gap in gaps.items() if (gap & packed).any()]
+    infinite = [
+        i
+        for i in patchy
+        if surveys[i].underflow is not None and (surveys[i].underflow & packed).any()
+    ]
+    reasons = {}
+    if CHEAPER * len(patchy) * usual.sum() <= np.count_nonzero(lacking[usual]) * len(surveys):
+        reasons = dict.fromkeys(patchy, "lacks cells that nearly all other runs have")
+    if len(infinite) <= max(1, RARE * len(surveys)):
+        reasons |= dict.fromkeys(infinite, "is -inf where most runs are finite")
+    return reasons
 
 
 def _incomplete(gaps: Mapping[int, Any], n_runs: int, size: int) -> dict[int, str]:

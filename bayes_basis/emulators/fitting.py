@@ -1,7 +1,6 @@
 """`fit_emulator`: from an ensemble to a basis and its Gaussian processes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Literal
 
@@ -138,7 +137,7 @@ def _patterns(ensemble: Ensemble, basis: Metric | Labelled | Floats) -> Floats:
         check_metric("basis", basis)
         return np.empty((0, ensemble.layout.size))
     layout = ensemble.layout
-    patterns = replace(layout, transforms=dict.fromkeys(layout.fields, "identity")).flatten(basis)
+    patterns = layout.flatten(basis, patterns=True)
     if not np.isfinite(patterns).all():
         raise ValueError("The vectors in `basis` need a finite value in every simulated cell.")
     lengths = np.linalg.norm(patterns, axis=1, keepdims=True)

@@ -11,10 +11,13 @@ import numpy as np
 import xarray as xr
 
 from bayes_basis._progress import progress
-from bayes_basis.data.layout import Labelled, positions_in
-from bayes_basis.data.lazy import results, shared, task
+from bayes_basis.data.layout import Labelled
+from bayes_basis.data.lazy import is_lazy, results, shared, task
 from bayes_basis.io.netcdf import as_dataset, open_dataset
+from bayes_basis.labels import conversion, positions_in, units_of
+from bayes_basis.labels.roles import has_role
 
+_FAR = 10  # interquartile ranges
 _ONE_FILE = RLock()  # The netCDF library is not thread-safe, and Dask's workers have threads.
 
 
@@ -46,6 +49,12 @@ def read_runs(
             f"None of the {len(paths)} runs can be read. The first: "
             f"{next(iter(failures.values()), 'the design is empty')}"
         )
+    if own := _own_labels(list(runs.values())):
+        read = partial(_without, own, read)
+        for name in own:
+            failures |= _stopped_early(runs, name)
+        runs = {k: run.drop_vars(own) for k, run in runs.items() if k not in failures}
+        grids = {label: _grid(run) for label, run in runs.items()}
     counts = Counter(grids.values())
     # Among equally common grids the largest wins, since a run that stops early has a smaller one.
     reference = max(runs, key=lambda label: (counts[grids[label]], runs[label].nbytes))
@@ -102,14 +111,59 @@ def _blank(run: xr.Dataset) -> xr.Dataset:
     return run.copy(data={k: da.zeros(a.shape, dtype=a.dtype) for k, a in run.data_vars.items()})
 
 
+def _own_labels(runs: list[xr.Dataset]) -> list[Hashable]:
+    """Return the coordinates that describe a run, not its cells: no two runs agree on them.
+
+    That is a seed, say, or the time that a run took to reach equilibrium.
+    """
+    own = []
+    for name, coordinate in runs[0].coords.items():
+        if name in runs[0].dims or has_role(coordinate, "longitude", "latitude", "X", "Y"):
+            continue
+        values = [run.variables[name] for run in runs if name in run.coords]
+        if len(values) < 3 or _fingerprint(values[0]) in map(_fingerprint, values[1:3]):
+            continue
+        # Cells whose labels differ only in order are the same cells.
+        if len({_fingerprint(value, ordered=False) for value in values}) == len(runs):
+            own.append(name)
+    return own
+
+
+def _stopped_early(runs: Mapping[Hashable, xr.Dataset], name: Hashable) -> dict[Hashable, str]:
+    """Where each run ends at a time of its own, find those that end far before the rest."""
+    first = next(iter(runs.values()))[name]
+    if first.ndim or first.dtype.kind in "US" or not has_role(first, "T"):
+        return {}
+    times = np.array([run[name].to_numpy()[()] for run in runs.values()])
+    low, high = np.sort(times)[[len(times) // 4, 3 * len(times) // 4]]
+    ends = zip(runs, times, strict=True)
+    return {
+        label: f"stopped at {name} = {time}, where most runs reach {low}"
+        for label, time in ends
+        if low - time > _FAR * (high - low)
+    }
+
+
+def _without(names: list[Hashable], read: Callable[[Path], xr.Dataset], path: Path) -> xr.Dataset:
+    return read(path).drop_vars(names, errors="ignore")
+
+
+def _fingerprint(coordinate: xr.Variable, ordered: bool = True) -> int:
+    values = coordinate.values.ravel()
+    if values.dtype.kind == "O":
+        values = values.astype(str)
+    return hash((values.dtype.str, (values if ordered else np.sort(values)).tobytes()))
+
+
 def _grid(run: xr.Dataset) -> int:
-    """Return a hash of a run's fields, shapes and labels."""
-    shapes = frozenset((name, array.dims, array.shape) for name, array in run.data_vars.items())
-    return hash((shapes, frozenset((k, tuple(index)) for k, index in run.indexes.items())))
+    """Return a hash of a run's fields, shapes, units and coordinates."""
+    variables = run.variables
+    shapes = frozenset((k, v.dims, v.shape, units_of(v)) for k, v in variables.items())
+    return hash((shapes, frozenset((k, _fingerprint(variables[k])) for k in run.coords)))
 
 
 def _conform(run: xr.Dataset, usual: xr.Dataset) -> xr.Dataset:
-    """Put a run on the usual labels, all of which it must have."""
+    """Put a run on the usual labels, all of which it must have, and in the usual units."""
     arrays = {}
     for name, wanted in usual.data_vars.items():
         if name not in run.data_vars:
@@ -117,7 +171,11 @@ def _conform(run: xr.Dataset, usual: xr.Dataset) -> xr.Dataset:
         source = positions_in(run[name], wanted, f"its {name!r}")
         if lacking := np.count_nonzero(source < 0):
             raise ValueError(f"It lacks {lacking} of the {source.size} cells of {name!r}.")
-        arrays[name] = wanted.copy(data=np.ravel(run[name])[source].reshape(wanted.shape))
+        values = np.ravel(run[name])[source].reshape(wanted.shape)
+        convert = conversion(run[name], wanted, f"its {name!r}")
+        if not is_lazy(wanted.data):
+            convert.check_offset(values, wanted, f"its {name!r}")
+        arrays[name] = wanted.copy(data=convert(values))
     return xr.Dataset(arrays)
 
 

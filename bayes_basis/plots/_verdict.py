@@ -48,6 +48,23 @@ def trust(validations: list[Validation]) -> Answer:
 
 
 def reach(nroy: NROY) -> Answer:
+    """Whether the simulator can match the observations, and which of them it was not asked to."""
+    answer, notes = _reach(nroy), []
+    for k, wave in enumerate(nroy.waves, 1):
+        experiments = wave.observations.experiments()
+        for setting, experiment in experiments:
+            if note := experiment.align(wave.emulator.ensemble).unused_note:
+                where = f"Wave {k}: " * (len(nroy.waves) > 1)
+                notes.append(where + f"Experiment {setting.name}: " * (len(experiments) > 1) + note)
+    if not notes:
+        return answer
+    answer = answer._replace(detail=" ".join([answer.detail, *notes]))
+    if answer.tone == "good":
+        return answer._replace(tone="caution", short=f"{answer.short}, but some are not used")
+    return answer
+
+
+def _reach(nroy: NROY) -> Answer:
     """Whether the calibrated bound keeps anything, whichever bound the last wave used."""
     question, wave = "Can the simulator reach the observations?", nroy.waves[-1]
     detail = f"Within the stated errors, {percent(nroy.fraction)} of the prior is not ruled out."

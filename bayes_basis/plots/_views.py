@@ -19,6 +19,7 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Alignment, Layout
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.transforms import TRANSFORMS
+from bayes_basis.labels.roles import Role, has_role
 from bayes_basis.parameters.space import as_names
 from bayes_basis.plots._style import INK, PALE, WIDTH, plain, with_units
 
@@ -28,7 +29,8 @@ type At = Mapping[str, Any] | None
 MAX_FIELDS = 6
 _MOST_CELLS = {"curve": 2000, "points": 2000, "scatter": 20_000, "map": 250}  # along each axis
 _FEW = 80
-_EAST, _NORTH = ("lon", "longitude", "x", "easting"), ("lat", "latitude", "y", "northing")
+_EAST: tuple[Role, ...] = ("longitude", "X")
+_NORTH: tuple[Role, ...] = ("latitude", "Y")
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +206,7 @@ def _view(layout: Layout, name: str, at: Mapping[str, Any]) -> View:
         label += f"\n{_where(cells[dim])}"
     cells = cells.squeeze() if cells.size > 1 else cells
     while cells.ndim > 2:  # the last of the fullest slices, along a dimension that is not a map's
-        other = min(cells.dims, key=lambda dim: str(dim).lower() in _EAST + _NORTH)
+        other = min(cells.dims, key=lambda dim: has_role(cells[dim], *_EAST, *_NORTH))
         counts = (cells >= 0).sum(set(cells.dims) - {other}).to_numpy()
         index = len(counts) - 1 - int(counts[::-1].argmax())
         label += f"\n{_where(cells[other][index])}"
@@ -216,7 +218,7 @@ def _view(layout: Layout, name: str, at: Mapping[str, Any]) -> View:
 
     kind: Any
     if cells.ndim == 2:
-        if str(cells.dims[0]).lower() in (*_EAST, "time") or str(cells.dims[1]).lower() in _NORTH:
+        if has_role(cells[cells.dims[0]], *_EAST, "T") or has_role(cells[cells.dims[1]], *_NORTH):
             cells = cells.T
         kind, coords = "map", [cells[dim] for dim in cells.dims[::-1]]
     elif (east := _named(cells, _EAST)) and (north := _named(cells, _NORTH)) and cells.size > 3:
@@ -236,8 +238,8 @@ def _view(layout: Layout, name: str, at: Mapping[str, Any]) -> View:
     return View(name, label, layout.transforms[name], kind, columns, positions, thinned)
 
 
-def _named(cells: xr.DataArray, names: Sequence[str]) -> str:
-    found = (k for k, c in cells.coords.items() if c.ndim == 1 and str(k).lower() in names)
+def _named(cells: xr.DataArray, roles: Sequence[Role]) -> str:
+    found = (k for k, c in cells.coords.items() if c.ndim == 1 and has_role(c, *roles))
     return str(next(found, ""))
 
 

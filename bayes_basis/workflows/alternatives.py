@@ -15,8 +15,8 @@ from bayes_basis.cov.coordinates import scaled_coordinates
 from bayes_basis.data import Observations
 from bayes_basis.data.errors import median_of
 from bayes_basis.emulators import Emulator
+from bayes_basis.labels.roles import has_role
 
-_PLACES = ("lon", "lat", "longitude", "latitude", "x", "y")  # coordinates of scattered cells
 _LENGTH = 0.2  # of a coordinate's range
 _LARGE = 2000  # cells of a map, beyond which hundreds of factorisations would take too long
 
@@ -82,7 +82,7 @@ def _ranges(template: xr.DataArray) -> dict[str, float]:
     placed = [
         name
         for name, coordinate in template.coords.items()
-        if str(name).lower() in _PLACES and coordinate.ndim == 1
+        if coordinate.ndim == 1 and has_role(coordinate, "longitude", "latitude", "X", "Y")
     ]
     covered = {template[name].dims[0] for name in placed}
     ranges = {}

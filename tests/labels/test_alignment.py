@@ -7,7 +7,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayes_basis.cov import align_to
+from bayes_basis.labels import align_to
 
 FIELD = xr.DataArray(
     np.arange(35.0).reshape(5, 7),
@@ -83,9 +83,8 @@ SITES = xr.DataArray(np.zeros(3), dims="site", coords={"height": ("site", [1.0, 
         (FIELD.drop_vars("lon")[:, :4], FIELD, "7 values along 'lon'"),
         (FIELD.rename(lat="latitude"), FIELD, "dimensions"),
         (FIELD.isel(lat=[0, 0, 1]), FIELD, "'lat' once"),
-        (series([-180, -90, 0, 90], "lon"), series([0, 90, 180, 270], "lon"), "360"),
         (series(["a", "b"]), series([1.0, 2.0]), "No label.*'time'"),
-        (SITES[::-1], SITES, "'height'"),
+        (SITES.assign_coords(height=SITES.height + 1), SITES, "'height'"),
     ],
 )
 def test_mismatches_name_the_coordinate(array, template, message):
