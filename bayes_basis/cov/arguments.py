@@ -90,6 +90,9 @@ def sd_at(sd: Any, cells: Cells) -> Floats:
             raise ValueError(f"Expected an sd for {template.name!r}, got only {list(sd)}.")
         return sd_at(checked_sd(sd[template.name]), cells)
     if isinstance(sd, xr.DataArray):
+        for dim in set(sd.dims) - set(template.dims):  # A table may have an sd for each field.
+            if template.name in sd[dim].to_numpy().tolist():
+                sd = sd.sel({dim: template.name}, drop=True)
         sd = named_like(in_units_of(sd, template, "sd"), template, "sd")
         aligned = align_to(sd, part_of(template, sd.dims), "sd")
         values = cells.pick(aligned.values, aligned.dims)

@@ -82,11 +82,18 @@ def median_of(unknown: Any, name: str) -> float:
         return float(np.median(pm.draw(unknown, 1001, random_seed=0, mode="FAST_COMPILE")))
 
 
+def arrays_in(part: Any) -> Iterator[np.ndarray | xr.DataArray]:
+    """Yield the sds, patterns and matrices that a covariance holds."""
+    if isinstance(part, Covariance | xr.Dataset):
+        for each in (part.data_vars if isinstance(part, xr.Dataset) else vars(part)).values():
+            yield from arrays_in(each)
+    elif isinstance(part, np.ndarray | xr.DataArray):
+        yield part
+
+
 def has_unlabelled_array(part: Any) -> bool:
-    """Say whether a covariance holds an array that only its order ties to the cells."""
-    if isinstance(part, Covariance):
-        return any(map(has_unlabelled_array, vars(part).values()))
-    return isinstance(part, np.ndarray)
+    """Say whether a covariance holds a plain array, which only its order ties to the cells."""
+    return any(isinstance(array, np.ndarray) for array in arrays_in(part))
 
 
 def states_units(part: Any) -> bool:

@@ -11,14 +11,9 @@ from bayes_basis._messages import listing, suggestion, warn
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov import Covariance
 from bayes_basis.data.alignment import Alignment
+from bayes_basis.data.ambiguity import check_error_order, check_error_units
 from bayes_basis.data.ensemble import Ensemble
-from bayes_basis.data.errors import (
-    Errors,
-    by_field,
-    has_lengthscale,
-    has_unlabelled_array,
-    states_units,
-)
+from bayes_basis.data.errors import Errors, arrays_in, by_field
 from bayes_basis.data.layout import UNNAMED, Labelled, Layout
 from bayes_basis.data.lazy import fetch
 from bayes_basis.data.operators import Operator
@@ -32,9 +27,7 @@ from bayes_basis.labels import (
     named_like,
     part_of,
     positions_in,
-    units_of,
 )
-from bayes_basis.labels.units import between
 
 
 class _Field(NamedTuple):
@@ -112,13 +105,14 @@ def _pair(
     if labelled := _is_labelled(given):
         given = named_like(given, template, what)
         flat = np.ravel(align_to(given, template, what))
-        template = _with_coordinates_of(given, template, what)
-        if any(map(has_unlabelled_array, covariances)):
-            _check_same_order(given, template, what)
+        arrays = [array for covariance in covariances for array in arrays_in(covariance)]
+        template = _with_coordinates_of(given, template, arrays, what)
+        for array in arrays:
+            check_error_order(given, template, array, what)
     else:
         flat = _by_position(np.asarray(given), template, what)
     convert = conversion(given, template, what)
-    _check_error_units(given, template, transform, covariances, what)
+    check_error_units(given, template, transform, covariances, what)
     observed = ~np.isnan(flat)
     index = np.flatnonzero(available & observed)
     written = flat[index]
@@ -196,33 +190,6 @@ def _other_fields(values: xr.Dataset, fields: Mapping[str, Any], model: Layout) 
             yield Unused(str(name), NO_FIELD, array, positions)
 
 
-def _check_error_units(
-    given: Any, template: xr.DataArray, transform: str, covariances: list[Covariance], what: str
-) -> None:
-    """Refuse plain numbers in an error that could be in the observations' units or the runs'."""
-    change = conversion(given, template, what)
-    if transform == "identity":
-        in_doubt = change.scale != 1 and not all(map(states_units, covariances))
-    else:
-        in_doubt = bool(change.offset) if transform == "log" else change.changes
-    if in_doubt:
-        raise ValueError(
-            f"The runs are in {units_of(template)!r} and {what} in {units_of(given)!r}, so their "
-            "errors could be in either. Convert the observations and errors to the runs' units"
-            + ", or give each sd as a DataArray with attrs['units']" * (transform == "identity")
-            + "."
-        )
-    for name, coordinate in getattr(given, "coords", {}).items():
-        have, want = units_of(coordinate), units_of(template.coords.get(name))
-        if have and want and any(has_lengthscale(each, name) for each in covariances):
-            found = between(have, want)
-            if found and found.scale != 1:
-                raise ValueError(
-                    f"The runs have {name!r} in {want!r} and {what} in {have!r}, so its length "
-                    "scale could be in either. Convert the coordinate to the runs' units."
-                )
-
-
 def _is_labelled(given: Any) -> bool:
     """Say whether `given` has any labels beyond those that xarray makes up."""
     return isinstance(given, xr.DataArray) and (
@@ -230,13 +197,16 @@ def _is_labelled(given: Any) -> bool:
     )
 
 
-def _with_coordinates_of(given: xr.DataArray, template: xr.DataArray, what: str) -> xr.DataArray:
-    """Add the coordinates that only the observations have, for covariances to use."""
+def _with_coordinates_of(
+    given: xr.DataArray, template: xr.DataArray, arrays: list[Any], what: str
+) -> xr.DataArray:
+    """Add the coordinates that only the observations have, for the `arrays` of errors to use."""
     for name, coord in given.coords.items():
         if name in template.coords or not coord.dims or not set(coord.dims) <= set(template.dims):
             continue
         if name in template.dims:
-            if coord.dtype.kind in "OUS" and coord.size == template.sizes[name]:
+            labels = [a[name] for a in arrays if name in getattr(a, "coords", ())]
+            if coord.dtype.kind in "OUS" or not all(np.array_equal(coord, c) for c in labels):
                 template = template.assign_coords({name: coord.variable})
         elif coord.dtype.kind == "f":
             values = part_of(given, coord.dims)
@@ -244,15 +214,6 @@ def _with_coordinates_of(given: xr.DataArray, template: xr.DataArray, what: str)
             aligned = align_to(values, part_of(template, coord.dims), what)
             template = template.assign_coords({name: (aligned.dims, aligned.data, coord.attrs)})
     return template
-
-
-def _check_same_order(given: xr.DataArray, template: xr.DataArray, what: str) -> None:
-    positions = positions_in(given, template, what)
-    if (np.diff(positions[positions >= 0]) < 0).any():
-        raise ValueError(
-            f"The cells of {what} are in another order than the ensemble's, so a plain array in "
-            "their error or discrepancy could follow either. Pass it as a labelled DataArray."
-        )
 
 
 def _by_position(given: Floats, template: xr.DataArray, what: str) -> Floats:

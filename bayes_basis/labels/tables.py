@@ -25,7 +25,7 @@ def from_pandas(values: Any) -> Any:
             values = values.stack(list(range(values.columns.nlevels)), future_stack=True)
         return values.astype(float).to_xarray().assign_attrs(attrs)
     axes = zip(values.axes, ("index", "columns"), strict=False)
-    coords = [(default if a.name is None else a.name, a.to_numpy()) for a, default in axes]
+    coords = [(default if a.name is None else a.name, _labels(a)) for a, default in axes]
     if len(coords) == 2 and coords[0][0] == coords[1][0]:
         coords[1] = "columns", coords[1][1]
     name = values.name if isinstance(values, pd.Series) else None
@@ -33,10 +33,16 @@ def from_pandas(values: Any) -> Any:
     return xr.DataArray(numbers, coords, name=name if isinstance(name, str) else None, attrs=attrs)
 
 
+def _labels(axis: pd.Index) -> Any:
+    """Times in a zone become UTC, which is what a simulator's times are in."""
+    zoned = isinstance(axis, pd.DatetimeIndex) and axis.tz is not None
+    return (axis.tz_convert(None) if zoned else axis).to_numpy()
+
+
 def only_counts(labels: Any) -> bool:
     """Say whether labels are 0, 1, 2, ..., which pandas gives to whatever has none."""
     labels = np.asarray(labels)
-    return labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels)))
+    return labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(labels.size))
 
 
 def named_like(array: xr.DataArray, template: xr.DataArray, what: str) -> xr.DataArray:
@@ -60,7 +66,9 @@ def named_like(array: xr.DataArray, template: xr.DataArray, what: str) -> xr.Dat
     if len(nameless) < len(other) and not max(scores):
         return array
     best = [choice for choice, score in zip(choices, scores, strict=True) if score == max(scores)]
-    unlabelled = len(nameless) == len(free) and all(only_counts(array[dim]) for dim in nameless)
+    unlabelled = len(nameless) == len(free) and (
+        all(only_counts(array[dim]) for dim in nameless) or not template.coords.keys() & set(free)
+    )
     if len(best) > 1 and not unlabelled:
         raise ValueError(
             f"Expected the labels of {what} to show which of the dimensions {listing(free)} they "

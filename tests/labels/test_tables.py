@@ -78,3 +78,40 @@ def test_weights_in_a_series_are_matched_by_label(build):
     ensemble = build(SITES)
     aligned = bb.Observations(51.0, NOISE, operator=total).align(ensemble)
     assert_allclose(aligned.observe(ensemble.matrix[0]), [51])
+
+
+def test_a_table_may_have_a_column_for_each_field(design):
+    runs = xr.DataArray(1 + design.a.to_numpy(), dims="run") * SITES
+    ensemble = bb.Ensemble(design, xr.Dataset({"u": runs, "v": 2 * runs}), PRIORS)
+    table = pd.DataFrame({"v": [10.0, 2], "u": [5.0, 1]}, ["south", "north"])
+    aligned = bb.Observations(table, bb.cov.WhiteNoise(sd=table)).align(ensemble)
+    assert_array_equal(aligned.values, [1, 5, 2, 10])
+    assert_allclose(aligned.covariances()["v"].variance(aligned.cells("v")), [4, 100])
+
+
+def test_times_in_a_zone_are_compared_in_utc(build):
+    times = pd.date_range("2000", periods=2, freq="h")
+    z = pd.Series([7.0], times[1:].tz_localize("UTC").tz_convert("Etc/GMT+1"))
+    aligned = bb.Observations(z, NOISE).align(build(xr.DataArray([1.0, 2], {"time": times})))
+    assert aligned.selection == [1]
+
+
+def test_runs_without_labels_take_a_table_as_it_lies(design):
+    ensemble = bb.Ensemble(design, np.random.default_rng(0).random((12, 2, 2)), PRIORS)
+    table = pd.DataFrame({"p": [1.0, 2], "q": [3.0, 4]}, ["a", "b"])
+    assert_array_equal(bb.Observations(table, NOISE).align(ensemble).values, [1, 3, 2, 4])
+
+
+def test_an_sd_follows_the_observations_where_the_runs_have_no_labels(build):
+    z = xr.DataArray([1.0, 2, 3], {"x": [0.5, 1.5, 2.5]})
+    error = bb.cov.WhiteNoise(sd=z[::-1])
+    assert_allclose(variances(error, build(z.drop_vars("x")), z), [1, 4, 9])
+
+
+def test_errors_without_labels_are_refused_if_the_order_is_in_doubt(build):
+    bare = [bb.cov.WhiteNoise(sd=sd) for sd in (SITES.drop_vars("site"), pd.Series([1.0, 5]))]
+    for error in (*bare, bb.cov.Matrix(pd.DataFrame(np.diag([1.0, 25])))):
+        assert_allclose(variances(error, build(SITES)), [1, 25])
+        with pytest.raises(ValueError, match="another order"):
+            variances(error, build(SITES), SITES[::-1])
+    assert_allclose(variances(bare[0], build(SERIES), SERIES.T[::-1]), [1, 1, 1, 25, 25, 25])
