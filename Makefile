@@ -2,16 +2,21 @@
 
 BIN := .venv/bin
 READY := .venv/.installed
+LOWEST := .venv-lowest
 LOCAL_UV := .uv/bin/uv
 UV := $(if $(shell command -v uv),uv,$(LOCAL_UV))
 
-.PHONY: benchmarks demo case-studies test lint install
+.PHONY: benchmarks demo case-studies test test-lowest lint install
 
 demo: $(READY)
 	$(BIN)/bayes-basis demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2
+
+# The tests at the oldest versions that pyproject.toml allows. TESTS=tests/io picks some.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest $(or $(TESTS),-n 2)
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -35,6 +40,14 @@ install: $(READY)
 $(READY): pyproject.toml | $(filter $(LOCAL_UV),$(UV))
 	test -x $(BIN)/python || $(UV) venv --clear .venv
 	$(UV) pip install --python $(BIN)/python --compile-bytecode --editable ".[dask]" --group dev
+	touch $@
+
+# The tools come second, held to those versions so that none of them can raise one.
+$(LOWEST)/.installed: pyproject.toml | $(filter $(LOCAL_UV),$(UV))
+	$(UV) venv --clear $(LOWEST)
+	$(UV) pip install --python $(LOWEST)/bin/python --resolution lowest-direct --editable ".[dask]"
+	$(UV) pip freeze --python $(LOWEST)/bin/python --exclude-editable > $(LOWEST)/versions.txt
+	$(UV) pip install --python $(LOWEST)/bin/python --constraints $(LOWEST)/versions.txt --group dev
 	touch $@
 
 # From outside the checkout, where .python-version cannot make pyenv ask for a Python it lacks.

@@ -1,8 +1,10 @@
 """Opening an ensemble from the files that a campaign left, paired with its design by label."""
 
 import string
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,19 +13,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_basis._messages import listing
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.lazy import require_dask
 from bayes_basis.data.matrices import freeze
-from bayes_basis.data.runs import check_unique
-from bayes_basis.io.netcdf import as_dataset, open_dataset, pick
+from bayes_basis.io.conventions import decoded
+from bayes_basis.io.netcdf import as_dataset, open_dataset, pick, without_supporting
+from bayes_basis.io.pairing import LABEL_COLUMNS, as_labels, index_by_run
 from bayes_basis.io.stacking import read_runs
-from bayes_basis.io.tables import PathLike, read_design
+from bayes_basis.io.tables import read_design
+from bayes_basis.io.unwritten import Chunks, filled_chunks, unwritten
+from bayes_basis.io.writing import PathLike
 from bayes_basis.parameters.designs import check_run_count
-from bayes_basis.parameters.space import ParameterSpace, as_names, read_columns
+from bayes_basis.parameters.space import ParameterSpace, as_names
 
-_LABEL_COLUMNS = ("run", "run_id", "runid", "run id", "id", "member", "")
+_POSITION = "position in the store"
+
+type _Failures = dict[Hashable, str]
 
 
 def open_ensemble(
@@ -43,14 +49,14 @@ def open_ensemble(
     Parameters
     ----------
     design
-        A DataFrame, or a delimited text file with a header and a column of run labels.
+        A DataFrame, or a text file or Excel workbook with a header and a column of run labels.
     outputs
-        A pattern for one netCDF file a run, such as ``"out/speed_{run}.nc"`` or
-        ``"out/{id:03d}/speed.nc"``; or one netCDF file or Zarr store with a run dimension.
+        A pattern for one netCDF file, Zarr store or CSV file a run, such as
+        ``"out/speed_{run}.nc"`` or ``"out/{id:03d}/speed.nc"``; or one with a run dimension.
     priors
         As for `Ensemble`.
     variables
-        The fields to read: by default, all numeric ones.
+        The fields to read: by default, all numeric ones that do not describe another or the grid.
     preprocess
         Applied to each file's Dataset, after `variables` are picked, to select times or fill gaps.
     run_column
@@ -58,7 +64,8 @@ def open_ensemble(
         default it is the column that the pattern names, or one called ``run``, ``run_id``, ``id``
         or ``member``, or an unnamed one, or a DataFrame's index.
     open_kwargs
-        Passed to `xarray.open_dataset`, such as ``{"decode_times": False}``.
+        Passed to `xarray.open_dataset`, such as ``{"decode_times": False}``. For CSV files,
+        ``{"index_col": [...]}`` names the columns that label the rows.
     chunks
         Anything but None leaves the outputs on disk, for Dask to read as they are needed. A store
         is cut as by `xarray.open_dataset`, best with ``{"run": 1}``; a run's own file is one chunk.
@@ -77,16 +84,18 @@ def open_ensemble(
             f"for the run's label, such as 'out/run_{{run}}.nc'; got {pattern!r}."
         )
     table = design if isinstance(design, pd.DataFrame) else read_design(design, names)
-    table = _index_by_run(table, names, run_column, next(iter(slots), ""), table is design)
-    check_run_count(len(table))
-    prepare = partial(_prepare, variables, preprocess)
+    label = partial(index_by_run, table, names, run_column, has_index=table is design)
+    reader = _Reader(variables, preprocess, open_kwargs or {})
     if slots:
-        paths = {label: Path(_fill(parts, label)) for label in table.index}
-        fields, failures = read_runs(paths, prepare, open_kwargs or {}, lazy=chunks is not None)
+        table = label(next(iter(slots)), partial(_exists, parts))
+        check_run_count(len(table))
+        paths = {run: Path(_fill(parts, run)) for run in table.index}
+        fields, failures = reader.files(paths, lazy=chunks is not None)
     else:
-        with open_dataset(Path(pattern), {"chunks": chunks, **(open_kwargs or {})}) as store:
-            fields, failures = _from_store(as_dataset(prepare(store)), table, run_column), {}
-            fields = fields.load() if chunks is None else fields
+        fields, failures = reader.store(Path(pattern), run_column, chunks, len(table))
+        table = label("", fields.indexes.get("run", ()).__contains__)
+        check_run_count(len(table))
+        fields, failures = _pair_store(fields, failures, table)
     single = variables is None or isinstance(variables, str)
     return assemble(table, fields, failures, priors, options, single=single)
 
@@ -109,66 +118,98 @@ def assemble(
     return Ensemble(design, outputs, priors, failures=failures, **options)
 
 
-def _prepare(variables: Any, preprocess: Any, dataset: xr.Dataset) -> Labelled:
-    dataset = pick(dataset, variables)
-    return preprocess(dataset) if preprocess else dataset
+@dataclass(frozen=True)
+class _Reader:
+    """How `open_ensemble` was asked to read each file."""
+
+    variables: str | Sequence[str] | None
+    preprocess: Callable[[xr.Dataset], Labelled] | None
+    open_kwargs: Mapping[str, Any]
+
+    def prepare(self, dataset: xr.Dataset) -> xr.Dataset:
+        """Return a file's fields. `preprocess` can still use those that only describe others."""
+        picked = pick(dataset, self.variables)
+        if all(self.open_kwargs.get(key) is not False for key in ("mask_and_scale", "decode_cf")):
+            picked = decoded(picked)
+        fields = as_dataset(self.preprocess(picked) if self.preprocess else picked)
+        return without_supporting(fields, dataset) if self.variables is None else fields
+
+    def files(self, paths: Mapping[Hashable, Path], *, lazy: bool) -> tuple[xr.Dataset, _Failures]:
+        """Stack a file for each run, and say why any run is left out."""
+        if shared := [path for path, count in Counter(paths.values()).items() if count > 1]:
+            raise ValueError(f"Expected a file for each run, but several labels give {shared[0]}.")
+        filled = {}
+        for run, path in paths.items():
+            if path.is_dir():
+                with suppress(OSError, ValueError, LookupError):  # It is reported when it is read.
+                    (filled[run],) = self._filled(path, open_dataset(path, self.open_kwargs))
+        skipped = unwritten(filled)
+        paths = {run: path for run, path in paths.items() if run not in skipped} or paths
+        fields, failures = read_runs(paths, self.prepare, self.open_kwargs, lazy=lazy)
+        return fields, skipped | failures
+
+    def store(
+        self, path: Path, run_column: str | None, chunks: Any, n_runs: int
+    ) -> tuple[xr.Dataset, _Failures]:
+        """Open one file of all runs. Say which are unwritten, by position along its ``run``."""
+        with open_dataset(path, {"chunks": chunks, **self.open_kwargs}) as store:
+            gaps: _Failures = {}
+            alike = (dim for dim, size in store.sizes.items() if size == n_runs)
+            if path.is_dir() and (dim := _run_dim(store, run_column) or next(alike, None)):
+                gaps = unwritten(dict(enumerate(self._filled(path, store, dim))))
+            if gaps:  # `preprocess` may select or reorder the runs.
+                store = store.assign_coords({_POSITION: (dim, np.arange(store.sizes[dim]))})
+            fields = self.prepare(store)
+            fields = fields.load() if chunks is None else fields
+        if (dim := _run_dim(fields, run_column)) and "run" not in fields.dims:
+            fields = fields.rename({dim: "run"})
+        check_run_count(fields.sizes.get("run", 0))
+        if "run" in fields.coords:
+            fields = fields.assign_coords(run=as_labels(fields["run"].to_numpy()))
+        if _POSITION in fields.coords:
+            positions = np.ravel(fields[_POSITION]).tolist()
+            gaps = {k: gaps[position] for k, position in enumerate(positions) if position in gaps}
+        return fields.drop_vars(_POSITION, errors="ignore"), gaps
+
+    def _filled(self, path: Path, store: xr.Dataset, run_dim: Hashable = None) -> list[Chunks]:
+        fields = pick(store, self.variables)
+        if self.variables is None:
+            fields = without_supporting(fields, store)
+        return filled_chunks(path, fields, run_dim, self.open_kwargs.get("group"))
 
 
-def _from_store(store: xr.Dataset, design: pd.DataFrame, run_column: str | None) -> xr.Dataset:
-    """Return a store, with its run dimension named ``run`` and labelled as the design is."""
-    found = [dim for dim in (run_column, *_LABEL_COLUMNS) if dim in store.dims]
-    if found and "run" not in store.dims:
-        store = store.rename({found[0]: "run"})
-    check_run_count(store.sizes.get("run", 0))
-    if "run" in store.coords:
-        store = store.assign_coords(run=_labels(store["run"].to_numpy()))
-    elif "run" in store.dims and not design.index.is_monotonic_increasing:
-        raise ValueError(
-            "The store's runs have no labels and the design's rows are not in the order of theirs, "
-            "so they cannot be paired. Add the coordinate `run` in `preprocess`."
-        )
-    return store
+def _run_dim(store: xr.Dataset, run_column: str | None) -> Hashable:
+    return next((dim for dim in ("run", run_column, *LABEL_COLUMNS) if dim in store.dims), None)
 
 
-def _labels(labels: Any) -> pd.Index:
-    """Return run labels as whole numbers where that loses nothing, as it would for '007'."""
-    texts = [(x.decode() if isinstance(x, bytes) else str(x)).removesuffix(".0") for x in labels]
-    with suppress(ValueError):
-        if all(str(int(text)) == text for text in texts):
-            return pd.Index([int(text) for text in texts], name="run")
-    return pd.Index([x.decode() if isinstance(x, bytes) else x for x in labels], name="run")
+def _pair_store(
+    fields: xr.Dataset, gaps: _Failures, design: pd.DataFrame
+) -> tuple[xr.Dataset, _Failures]:
+    """Take the runs at the positions `gaps` out of a store, and give their reasons by label."""
+    if "run" in fields.dims and "run" not in fields.coords:
+        if not design.index.is_monotonic_increasing:
+            raise ValueError(
+                "The store's runs have no labels and the design's rows are not in the order of "
+                "theirs, so they cannot be paired. Add the coordinate `run` in `preprocess`."
+            )
+        if fields.sizes["run"] == len(design):
+            fields = fields.assign_coords(run=design.index)
+    if not gaps or "run" not in fields.coords:
+        return fields, {}
+    failures = {run: gaps[k] for k, run in enumerate(fields.indexes["run"]) if k in gaps}
+    return fields.drop_sel(run=list(failures)), failures
 
 
-def _index_by_run(
-    table: pd.DataFrame, names: Sequence[str], run_column: str | None, slot: str, has_index: bool
-) -> pd.DataFrame:
-    """Return the columns `names`, indexed by the runs' labels."""
-    read_columns(table.iloc[:0], names)
-    others = [(str(c).casefold(), table.iloc[:, j]) for j, c in enumerate(table) if c not in names]
-    if has_index and table.index.name is not None:
-        others.append((str(table.index.name).casefold(), table.index.to_series()))
-    for keys in [[run_column]] if run_column else [[slot or "run"], _LABEL_COLUMNS[:-1], [""]]:
-        if found := [column for key, column in others if key in [k.casefold() for k in keys]]:
-            break
-    if not found and has_index and not run_column:
-        found = [table.index.to_series()]
-    if len({tuple(column) for column in found}) != 1:
-        raise ValueError(
-            f"Expected one column of run labels{f' called {run_column!r}' if run_column else ''}, "
-            f"got the columns {listing(table.columns)}. Name it with run_column=..., or add one "
-            "called 'run': files are never paired with rows by their order."
-        )
-    if (blank := found[0].isna() | (found[0].astype(str) == "")).any():
-        place = "row" if has_index else "line"
-        raise ValueError(f"Expected a run label on {place} {blank.idxmax()} of the design.")
-    labels = _labels(found[0])
-    check_unique(labels, "the design")
-    return table[list(names)].set_axis(labels)
+def _exists(parts: Sequence[tuple[str, Any, Any, Any]], label: Any) -> bool:
+    """Say whether `label` fits a parsed pattern, and has a file."""
+    with suppress(ValueError, TypeError, OverflowError, OSError):
+        return Path(_fill(parts, label)).exists()
+    return False
 
 
 def _fill(parts: Sequence[tuple[str, Any, Any, Any]], label: Any) -> str:
     """Put `label` into each pair of braces of a parsed pattern."""
     return "".join(
-        text + ("" if name is None else format(int(label) if "d" in spec else label, spec))
+        text + ("" if name is None else format(int(str(label)) if "d" in spec else label, spec))
         for text, name, spec, _ in parts
     )

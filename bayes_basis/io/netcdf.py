@@ -1,62 +1,68 @@
-"""Opening one netCDF file or Zarr store, and picking its fields."""
+"""Opening one file or store of outputs, and picking its fields."""
 
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from bayes_basis._messages import listing, suggestion
 from bayes_basis.data.layout import UNNAMED, Labelled
 from bayes_basis.io.conventions import decoded as decoded
+from bayes_basis.io.tables import TABLES, read_outputs
 from bayes_basis.parameters.space import as_names
 
 
 def open_dataset(path: Path, open_kwargs: Mapping[str, Any]) -> xr.Dataset:
-    """Open with an engine that notices a file that was cut short."""
-    signature = b""
+    """Open a netCDF file, a Zarr store or a table. Refuse a file that was cut short."""
+    if path.suffix.lower() in TABLES:
+        return read_outputs(path, open_kwargs.get("index_col"))
     if path.is_dir():
         engine: dict[str, Any] = {"engine": "zarr", "consolidated": False}
     else:
+        engine = {"engine": "netcdf4"}
         with path.open("rb") as file:
-            signature = file.read(4)
-        # The netCDF library reads zeros past the end of a truncated classic file. SciPy raises.
-        classic = signature in (b"CDF\x01", b"CDF\x02")
-        engine = {"engine": "scipy", "mmap": False} if classic else {"engine": "netcdf4"}
-    if signature == b"CDF\x05" and _is_cut_short(path):  # SciPy cannot read these.
-        raise OSError("the file is shorter than its header says")
+            classic = file.read(3) == b"CDF"
+        if classic and _is_cut_short(path):
+            raise OSError("the file is shorter than its header says")
     return xr.open_dataset(path, **{**engine, "decode_timedelta": False, **open_kwargs})
 
 
 def _is_cut_short(path: Path) -> bool:
-    """Say whether a classic file's values depend on what follows its end."""
+    """Ask the netCDF library, which in ordinary use reads zeros past a classic file's end.
+
+    It will not read past the end of a file in memory. As it takes headers in blocks, it cannot
+    open every small file that way. But it brings a file that it may write to its full length.
+    """
     import netCDF4
 
-    with netCDF4.Dataset(path) as file:
-        arrays = {name: array for name, array in file.variables.items() if array.size}
-        if not 0 < sum(a.size * a.dtype.itemsize for a in arrays.values()) < path.stat().st_size:
-            return True
-        with netCDF4.Dataset("padded", memory=path.read_bytes() + b"\x01" * 2**20) as padded:
-            for each in (file, padded):
-                each.set_auto_maskandscale(False)
-            ends = {name: (-1,) * array.ndim for name, array in arrays.items()}
-            return any(
-                file[k][end].tobytes() != padded[k][end].tobytes() for k, end in ends.items()
-            )
+    if (size := path.stat().st_size) < 2**20:
+        with tempfile.TemporaryDirectory() as folder:
+            copy = shutil.copyfile(path, Path(folder, "copy.nc"))
+            netCDF4.Dataset(copy, "r+").close()
+            return copy.stat().st_size > size
+    try:
+        with netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r")) as file:
+            file.set_auto_maskandscale(False)
+            for array in file.variables.values():
+                if array.size:
+                    array[(-1,) * array.ndim]
+    except (PermissionError, RuntimeError):
+        return True
+    return False
 
 
 def pick(dataset: xr.Dataset, variables: str | Sequence[str] | None) -> xr.Dataset:
-    """Return the named fields, or else the numeric ones that do not describe the grid."""
+    """Return the named fields, or else the numeric ones but for bounds and grid mappings."""
     if variables is None:
-        described = {
-            {**variable.encoding, **variable.attrs}.get(key)
-            for variable in dataset.variables.values()
-            for key in ("bounds", "grid_mapping")
-        }
+        grid = _referred_to(dataset, "bounds", "climatology", "grid_mapping")
         variables = [
             str(name)
             for name, array in dataset.data_vars.items()
-            if array.dtype.kind in "fiub" and name not in described
+            if array.dtype.kind in "fiub" and name not in grid
         ]
         if not variables:
             raise ValueError("it holds no numeric variables")
@@ -67,6 +73,34 @@ def pick(dataset: xr.Dataset, variables: str | Sequence[str] | None) -> xr.Datas
                 + suggestion(name, dataset.data_vars)
             )
     return dataset[list(as_names(variables))]
+
+
+def without_supporting(fields: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
+    """Drop the `fields` that in `source` only describe others or the grid, unless that is all.
+
+    A term of a vertical coordinate stays if it is itself a field, as surface pressure is.
+    """
+    named = _referred_to(source, "cell_measures", "ancillary_variables")
+    terms = _referred_to(source, "formula_terms")
+    extra = [
+        name
+        for name, array in fields.data_vars.items()
+        if name in named
+        or "cf_role" in array.attrs
+        or (name in terms and len(set(array.dims) - {"run"}) < 2)
+    ]
+    return fields.drop_vars(extra) if len(extra) < len(fields.data_vars) else fields
+
+
+def _referred_to(dataset: xr.Dataset, *keys: str) -> set[str]:
+    """Return the names that these attributes list. In ``area: a``, only ``a`` is one."""
+    names: set[str] = set()
+    for variable in dataset.variables.values():
+        for key in keys:
+            text = str(variable.attrs.get(key, variable.encoding.get(key, "")))
+            words = text.replace(":", " " if key == "grid_mapping" else ": ").split()
+            names.update([text], (word for word in words if not word.endswith(":")))
+    return names
 
 
 def as_dataset(fields: Labelled) -> xr.Dataset:

@@ -18,7 +18,7 @@ from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.lazy import require_dask
 from bayes_basis.data.runs import check_unique, labelled_design
 from bayes_basis.io.files import assemble
-from bayes_basis.io.tables import PathLike
+from bayes_basis.io.writing import PathLike
 from bayes_basis.parameters.designs import check_run_count
 from bayes_basis.workflows.directory import Keeper, claimed, lacking, read_all, read_one
 from bayes_basis.workflows.executors import Workers

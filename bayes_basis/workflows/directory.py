@@ -17,8 +17,10 @@ import xarray as xr
 
 from bayes_basis._messages import listing
 from bayes_basis.data.runs import labelled_design
+from bayes_basis.io.rows import unescaped
 from bayes_basis.io.stacking import read_runs
-from bayes_basis.io.tables import write_atomically, write_design
+from bayes_basis.io.tables import write_design
+from bayes_basis.io.writing import write_atomically
 from bayes_basis.workflows.locks import locked
 from bayes_basis.workflows.results import restored
 from bayes_basis.workflows.runs import DESIGN, Outcome, Run, set_aside, store
@@ -44,7 +46,7 @@ def _record_design(design: pd.DataFrame, directory: Path) -> None:
     read = partial(pd.read_csv, dtype=str, keep_default_na=False)
     rows = read(io.StringIO(design.to_csv())).set_index("run")
     if path.exists():
-        stored = labelled_design(read(path))
+        stored = labelled_design(read(path).map(unescaped).rename(columns=unescaped))
         both = rows.index.intersection(stored.index)
         if set(rows) != set(stored) or not all(
             _agree(rows.loc[both, name], stored.loc[both, name]) for name in rows

@@ -18,7 +18,7 @@ import xarray as xr
 from bayes_basis._messages import listing
 from bayes_basis.data.layout import UNNAMED
 from bayes_basis.io.conventions import decoded
-from bayes_basis.io.netcdf import as_dataset, pick
+from bayes_basis.io.netcdf import as_dataset, pick, without_supporting
 
 _NAMES = "original_names"
 """A file's attribute: the names that netCDF refuses, by what stands for them."""
@@ -68,7 +68,7 @@ def as_netcdf(result: Any) -> bytes:
 
 def restored(dataset: xr.Dataset) -> xr.Dataset:
     """Return the numeric fields of a run's file, named and labelled as the simulator had them."""
-    dataset = pick(dataset, None).copy()
+    dataset = without_supporting(pick(dataset, None), dataset).copy()
     if names := json.loads(dataset.attrs.pop(_NAMES, "{}")):
         held = {*dataset.variables, *dataset.dims}
         dataset = dataset.rename({k: name for k, name in names.items() if k in held and k != name})

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import cloudpickle
 
-from bayes_basis.io.tables import write_atomically
+from bayes_basis.io.writing import write_atomically
 from bayes_basis.workflows.locks import locked
 from bayes_basis.workflows.results import as_netcdf, is_nothing
 

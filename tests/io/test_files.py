@@ -1,13 +1,18 @@
 import os
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
+import dask
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import bayes_basis as bb
-from bayes_basis.io.tables import read_design
+from bayes_basis.io.netcdf import open_dataset
 
 PRIORS = {"drag": (0, 1), "Höhe max": (1000, 3000)}
 DESIGN = bb.design(PRIORS, 12, random_seed=0)
@@ -88,51 +93,144 @@ def test_mistakes_name_their_cause(tmp_path):
         )
 
 
-def test_a_written_design_is_not_lost_to_another(tmp_path):
-    path = tmp_path / "design.csv"
-    bb.write_design(DESIGN, path)
-    bb.write_design(DESIGN, path)
-    with pytest.raises(FileExistsError, match="overwrite"):
-        bb.write_design(DESIGN * 2, path)
-    np.testing.assert_array_equal(read_design(path, list(PRIORS))[list(PRIORS)], DESIGN)
+@pytest.mark.parametrize("saved", [False, True])
+def test_an_unnamed_index_does_not_win_over_a_column_of_labels(tmp_path, saved):
+    for run in range(12):
+        OUTPUTS[run].to_netcdf(tmp_path / f"out_{run + 1}.nc")
+    pattern = tmp_path / "out_{run}.nc"
+    design = DESIGN.reset_index(drop=True).assign(case=range(1, 13), seed=range(900, 912))
+    if saved:
+        design.to_csv(design := tmp_path / "design.csv")
+    with pytest.raises(ValueError, match="run_column='case'"):
+        bb.open_ensemble(design, pattern, PRIORS)
+    ensemble = bb.open_ensemble(design, pattern, PRIORS, run_column="case")
+    np.testing.assert_array_equal(ensemble.matrix, OUTPUTS)
+    np.testing.assert_array_equal(ensemble.design, DESIGN)
+    with pytest.raises(ValueError, match="0 to 11, but the outputs are 1 to 12"):
+        bb.open_ensemble(DESIGN, pattern, PRIORS)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "id,a,b c\n007,-0.5,1500\n8,2.25,1e-3\n",
-        "\ufeffid;A;B C\r\n007;-0,5;1500\r\n\r\n;;\r\n8;2,25;1,0E-03\r\n",
-        "Design of a, b c\n\nb c\tid\ta\t\n1500\t007\t−0.5\t\n1.0D-03\t8\t2.25\t\n",
-        '# id   a  "b c"\n  007  -.5  1500\n# a comment\n8 2.25 0.001\n',
-        'id,note,a,b c\n007,"two\nlines",-0.5,1500\n8,,2.25,0.001\n',
-        'sep=,\n"id", "a", "b c"\n"007", "-0.5", "1500"\nid,a,b c\n8,2.25,.001',
-    ],
-)
-def test_tables_as_people_save_them(tmp_path, text):
-    (tmp_path / "t").write_bytes(text.encode())
-    table = read_design(tmp_path / "t", ["a", "b c"])
-    assert table[["id", "a", "b c"]].values.tolist() == [["007", -0.5, 1500], ["8", 2.25, 0.001]]
+def test_labels_are_doubted_only_where_the_outputs_fit_others(tmp_path):
+    OUTPUTS.to_netcdf(tmp_path / "all.nc")
+    design = DESIGN.reset_index(drop=True).assign(seed=range(900, 912), case=range(12))
+    np.testing.assert_array_equal(
+        bb.open_ensemble(design, tmp_path / "all.nc", PRIORS).matrix, OUTPUTS
+    )
+    with pytest.raises(ValueError, match="run_column='case'"):
+        bb.open_ensemble(design.assign(case=range(12)[::-1]), tmp_path / "all.nc", PRIORS)
+    write_runs(tmp_path)
+    with pytest.raises(ValueError, match="1 to 12, but the outputs are 0 to 11"):
+        bb.open_ensemble(DESIGN.set_axis(range(1, 13)), tmp_path / "out_{run}.nc", PRIORS)
+    with pytest.raises(ValueError, match=r"several labels give.*out_1\.nc"):
+        labels = ["01", *map(str, range(1, 12))]
+        bb.open_ensemble(DESIGN.set_axis(labels), tmp_path / "out_{run:d}.nc", PRIORS)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("id;a\n1;1,500\n2;2,250\n", "line 2.*'1,500'"),
-        ("id;a\n1;1.500\n2;2,25\n", "line 3.*'2,25'"),
-        ("id,a\n1,1,5\n2,2\n", "2 values on line 2"),
-        ("id,a\n1,1,5\n2,2,5\n", "2 values on line 2"),
-        ("id,a\n1,5 m\n", "line 2.*'5 m'"),
-        ("id,aa\n1,5\n", "Did you mean 'aa'"),
-        ("id,a,a\n1,5,6\n", "one column 'a'"),
-        ('id,a,note\n1,5,"x\n2,6,y\n', "quotes"),
-        ("id,a\n", "only the header"),
-        ("", "column 'a'"),
-    ],
-)
-def test_ambiguous_tables_are_refused(tmp_path, text, message):
-    (tmp_path / "t").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        read_design(tmp_path / "t", ["a"])
+@pytest.mark.parametrize("chunks", [None, {"run": 1}])
+def test_flags_are_masked_before_preprocess_sees_them(tmp_path, chunks):
+    flagged = OUTPUTS.copy().assign_attrs(valid_min=0.0)
+    flagged[:, 0], flagged[:, 1] = -999, netCDF4.default_fillvals["f8"]
+    flagged.encoding["_FillValue"] = None
+    flagged.to_netcdf(tmp_path / "all.nc")
+    for run in range(12):
+        flagged[run].to_netcdf(tmp_path / f"{run}.nc")
+    for name in ("all.nc", "{run}.nc"):
+        ensemble = bb.open_ensemble(
+            DESIGN, tmp_path / name, PRIORS, preprocess=lambda d: d.mean("time"), chunks=chunks
+        )
+        np.testing.assert_allclose(ensemble.outputs, OUTPUTS[:, 2:].mean("time"))
+
+
+def test_variables_that_describe_others_are_not_outputs(tmp_path):
+    attrs = {"cell_measures": "volume: size", "ancillary_variables": "flag error"}
+    runs = xr.Dataset(
+        {
+            "speed": OUTPUTS.assign_attrs(attrs, grid_mapping="crs: time"),
+            "volume": OUTPUTS.sum("time"),
+            "size": ("time", TIME),
+            "flag": (OUTPUTS > 5).astype("i1"),
+            "error": OUTPUTS / 10,
+            "crs": 0,
+        }
+    )
+    for run in range(12):
+        runs.isel(run=run).to_netcdf(tmp_path / f"{run}.nc")
+    opened = partial(bb.open_ensemble, DESIGN, tmp_path / "{run}.nc", PRIORS)
+    assert list(opened().outputs) == ["speed", "volume"]
+    assert list(opened(variables=["speed", "error"]).outputs) == ["speed", "error"]
+    weighted = opened(preprocess=lambda d: (d["speed"] * d["size"]).sum("time"))
+    np.testing.assert_allclose(weighted.outputs, OUTPUTS.values @ TIME)
+
+
+def write_zarr(path, values, chunks, **coords):
+    """Write as a simulator would, without xarray: the fill value is zero."""
+    group = zarr.open_group(path, mode="w")
+    dims = ["run", "time"][-values.ndim :]
+    array = group.create_array(
+        "speed", shape=values.shape, chunks=chunks, dtype="f8", dimension_names=dims
+    )
+    array[...] = values
+    xr.Dataset(coords=coords).to_zarr(path, mode="a", consolidated=False)
+
+
+@pytest.mark.parametrize("layout", ["labelled", "lazy", "unlabelled", "a store each"])
+def test_unwritten_zarr_runs_are_set_aside(tmp_path, layout):
+    values = OUTPUTS.values.copy()
+    values[:, :50] = values[3] = values[7, 150:] = values[9, 60] = 0
+    path, options = tmp_path / "all.zarr", {}
+    if layout == "a store each":
+        for run in range(12):
+            write_zarr(tmp_path / f"{run}.zarr", values[run], (50,))
+        path = tmp_path / "{run}.zarr"
+    elif layout == "unlabelled":
+        write_zarr(path, values, (4, 50))
+    else:
+        write_zarr(path, values[::-1], (1, 50), run=np.arange(12)[::-1])
+        options = {"preprocess": lambda d: d.sortby("run")}
+    with pytest.warns(UserWarning, match="2 of 12 runs"):
+        ensemble = bb.open_ensemble(
+            DESIGN, path, PRIORS, chunks={} if layout == "lazy" else None, **options
+        )
+    assert ["never written" in ensemble.dropped[run] for run in (3, 7)] == [True, True]
+    np.testing.assert_array_equal(ensemble.outputs, np.delete(values, [3, 7], axis=0))
+
+
+def test_zeros_in_a_sparse_zarr_store_are_kept(tmp_path):
+    values = OUTPUTS.values * (np.arange(200) < 20 + 15 * np.arange(12)[:, None])
+    write_zarr(tmp_path / "all.zarr", values, (1, 50))
+    ensemble = bb.open_ensemble(DESIGN, tmp_path / "all.zarr", PRIORS)
+    np.testing.assert_array_equal(ensemble.outputs, values)
+
+
+@pytest.mark.parametrize("size", [3, 2**19 + 1])
+@pytest.mark.parametrize("unlimited", [[], ["x"]])
+@pytest.mark.parametrize("kind", ["scipy", "NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA"])
+def test_a_classic_file_is_refused_only_if_cut_short(tmp_path, kind, unlimited, size):
+    path = tmp_path / "a.nc"
+    whole = xr.Dataset({"y": (("x", "z"), np.ones((1, size), "i2"))}, attrs={"note": "x" * 5000})
+    options = {"engine": "scipy"} if kind == "scipy" else {"engine": "netcdf4", "format": kind}
+    whole.to_netcdf(path, unlimited_dims=unlimited, **options)
+    with open_dataset(path, {}) as opened:
+        xr.testing.assert_identical(opened, whole)
+    os.truncate(path, path.stat().st_size - 4)
+    with pytest.raises(OSError, match="shorter"):
+        open_dataset(path, {})
+
+
+@pytest.mark.parametrize("open_kwargs", [{}, {"engine": "netcdf4"}])
+@pytest.mark.parametrize("chunks", [None, {"run": 1}])
+def test_a_large_classic_file_is_read_only_where_it_is_needed(tmp_path, open_kwargs, chunks):
+    wide = (OUTPUTS * xr.DataArray(np.ones(1000), dims="x")).rename("speed")
+    wide.to_netcdf(tmp_path / "all.nc", format="NETCDF3_64BIT")
+    options = {"preprocess": lambda d: d.isel(x=0), "chunks": chunks, "open_kwargs": open_kwargs}
+    opened = partial(bb.open_ensemble, DESIGN, tmp_path / "all.nc", PRIORS, **options)
+    opened()  # so that imports are not counted
+    with dask.config.set(scheduler="synchronous"):
+        tracemalloc.start()
+        ensemble, peak = opened(), tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < wide.nbytes / 2
+    np.testing.assert_array_equal(ensemble.outputs, OUTPUTS)
 
 
 @pytest.mark.skipif("BAYES_BASIS_DATA" not in os.environ, reason="BAYES_BASIS_DATA is not set")
