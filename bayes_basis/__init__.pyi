@@ -6,7 +6,9 @@ from .data import Observations as Observations
 from .data import RegionMeans as RegionMeans
 from .data import Stations as Stations
 from .data import WeightedSums as WeightedSums
+from .emulators import Corrections as Corrections
 from .emulators import Emulator as Emulator
+from .emulators import Regressor as Regressor
 from .emulators import fit_cell_emulator as fit_cell_emulator
 from .emulators import fit_emulator as fit_emulator
 from .inference import EmulatedField as EmulatedField
@@ -19,12 +21,14 @@ from .inference import sample as sample
 from .io.files import open_ensemble as open_ensemble
 from .io.tables import write_design as write_design
 from .matching import NROY as NROY
-from .matching import EmptyNROYError as EmptyNROYError
-from .matching import TerminalCaseError as TerminalCaseError
 from .matching import history_match as history_match
 from .matching import match_cells as match_cells
 from .parameters import design as design
 from .plots.report import write_report as write_report
+from .problem import EmptyNROYError as EmptyNROYError
+from .problem import Problem as Problem
+from .problem import Rule as Rule
+from .problem import TerminalCaseError as TerminalCaseError
 from .storage import load as load
 from .storage import save as save
 from .workflows.campaign import run_simulator as run_simulator

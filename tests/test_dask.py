@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from bayes_basis.matching.remote import without_fields
 from threadpoolctl import threadpool_info
 
 import bayes_basis as bb
@@ -16,7 +17,6 @@ from bayes_basis._threads import thread_count
 from bayes_basis.basis import Span
 from bayes_basis.basis.geometry import compress
 from bayes_basis.data import lazy
-from bayes_basis.matching.remote import without_fields
 from benchmarks.simulators import synthetic, unit_design
 
 dask = pytest.importorskip("dask")

@@ -56,10 +56,10 @@ class Basis:
     @property
     def matrix(self) -> Floats:
         """Γ, one vector a row, on the emulated scale."""
-        return self._loadings[0, :-1]
+        return self.loadings[0, :-1]
 
     @cached_property
-    def _loadings(self) -> Floats:
+    def loadings(self) -> Floats:
         """The rows Γ and μ, which give a mean, and the rows Γ² and diag Var[ε], for a variance."""
         loadings = self.span.cellwise(partial(_loadings, self.subspace))
         loadings[0, -1] += self.span.mean
@@ -89,9 +89,7 @@ class Basis:
         self, mean: Floats, variance: Floats, cells: Ints | slice = slice(None)
     ) -> tuple[Floats, Floats]:
         """Each cell's mean and variance, from those of independent coefficients."""
-        of_mean, of_variance = self._loadings[:, :, cells]
-        ones = np.ones((len(mean), 1))
-        return np.hstack([mean, ones]) @ of_mean, np.hstack([variance, ones]) @ of_variance
+        return cell_moments(self.loadings[:, :, cells], mean, variance)
 
     def project(self, observations: Observations) -> pd.Series:
         """The coefficients that come closest to the observations in the W norm (equation 3)."""
@@ -164,8 +162,14 @@ class Basis:
         return pd.RangeIndex(1, self.n_vectors + 1, name="vector")
 
 
+def cell_moments(loadings: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """`Basis.moments`, given its `loadings`."""
+    ones = np.ones((len(mean), 1))
+    return np.hstack([mean, ones]) @ loadings[0], np.hstack([variance, ones]) @ loadings[1]
+
+
 def _loadings(subspace: Subspace, fields: Floats) -> Floats:
-    """`Basis._loadings` less the span's mean. That of a fold's runs is not quite the same."""
+    """`Basis.loadings` less the span's mean. That of a fold's runs is not quite the same."""
     vectors, root = subspace.weights @ fields, subspace.residual_root(fields)
     residual_variance = np.einsum("ij,ij->j", root, root)
     return np.array([[*vectors, subspace.centre(fields)], [*vectors**2, residual_variance]])

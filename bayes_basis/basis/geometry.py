@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Geometry:
     log_det: float
 
     @property
-    def spare(self) -> int:
+    def n_outside(self) -> int:
         """The number of observed directions that no combination of runs reaches."""
         return self.size - self.rows.shape[1]
 
@@ -179,12 +179,15 @@ class Span:
         if factor is not None:
             whitened = self.whiten(alignment, factor, alignment.values[None])
             return Geometry.split(whitened, len(self), factor)[0]
-        signature = alignment.signature()
-        known, geometry = vars(self).get("_latest", (None, None))
-        if signature != known:
-            geometry = self.measure(alignment, alignment.factor())
-            vars(self)["_latest"] = signature, geometry
-        return geometry
+        signature, latest = alignment.signature(), self._latest[:]
+        if not latest or latest[0] != signature:
+            self._latest[:] = latest = [signature, self.measure(alignment, alignment.factor())]
+        return latest[1]
+
+    @cached_property
+    def _latest(self) -> list[Any]:
+        """The signature of the last alignment that was measured, and its geometry."""
+        return []
 
     def _blocks(self, function: Callable[..., Floats], *vectors: Floats) -> Iterator[Floats]:
         """`function` of the fields and of `vectors`, at each block of cells."""

@@ -144,4 +144,4 @@ def added_step(
 
 def _noise(geometry: Geometry) -> float:
     """The variance of z per direction that no run reaches, if that is more than W states."""
-    return max(1.0, geometry.outside / max(geometry.spare, 1))
+    return max(1.0, geometry.outside / max(geometry.n_outside, 1))

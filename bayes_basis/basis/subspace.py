@@ -24,7 +24,7 @@ class Projector(NamedTuple):
     def misfit(self, geometry: Geometry, outside_variance: float = 0.0) -> Misfit:
         """The misfit of z, where a new run adds `outside_variance` × W outside the span."""
         normaliser = geometry.log_det + self.log_det + geometry.size * math.log(2 * math.pi)
-        normaliser += geometry.spare * math.log1p(outside_variance)
+        normaliser += geometry.n_outside * math.log1p(outside_variance)
         anomaly = (geometry.observed - self.centre) @ self.whitening
         misfit = build_misfit(self.frame, self.loadings, anomaly, normaliser)
         error = misfit.reconstruction_error + geometry.outside / (1 + outside_variance)

@@ -27,7 +27,7 @@ class Misfit(NamedTuple):
 
     loadings: Floats  # H
     target: Floats  # y
-    inflation: Floats  # multiplies each coefficient's variance
+    variance_factors: Floats  # multiplies each coefficient's variance
     reconstruction_error: float  # R
     normaliser: float  # log|C| + ℓ log 2π
     band: int  # sub-diagonals of H: none when the basis is orthogonal under C
@@ -75,7 +75,7 @@ def absorb(misfit: Misfit, k: int, mean: Floats, variance: Floats, work: Floats)
     residual, pivot = misfit.target[k], 1.0
     for i in range(first, k + 1):
         residual -= h[k, i] * mean[i]
-        weighted = h[k, i] * variance[i] * misfit.inflation[i]
+        weighted = h[k, i] * variance[i] * misfit.variance_factors[i]
         pivot += weighted * h[k, i]
         if i < k:
             work[i, k] = weighted  # the upper triangle is free to hold row k of H V
@@ -116,7 +116,7 @@ def _terms(misfit: Misfit, mean: Floats, variance: Floats) -> tuple[Floats, Floa
 class MisfitGradient(NamedTuple):
     """The two terms at one point, and what their derivatives are made of.
 
-    With a = S⁻¹(y − H m), B = S⁻¹H, v the variances and s their inflation:
+    With a = S⁻¹(y − H m), B = S⁻¹H, v the variances and s their variance_factors:
 
         ∂I/∂m = −2 Hᵀa      ∂I/∂v = −s (Hᵀa)²      ∂log|S|/∂v = s diag(HᵀB)
         ∂I/∂y = 2 a         ∂I/∂H = −2 a (m + s v Hᵀa)ᵀ      ∂log|S|/∂H = 2 B diag(s v)

@@ -12,6 +12,7 @@ from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators.correlation import anchor, correlate, lift
+from bayes_basis.emulators.gaussian_process import Processes
 from bayes_basis.emulators.kernel import Kernel, pack
 from bayes_basis.emulators.process import (
     Process,
@@ -54,9 +55,26 @@ class CellProcesses(ABC):
     ) -> Self:
         """Fit to `runs`, whose `inputs` and `groups` are given, refining `starts` if any."""
 
-    @abstractmethod
-    def moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
+    def moments(self, inputs: Floats, cells: Ints | slice) -> tuple[Floats, Floats]:
         """Mean and variance, both (points, cells)."""
+        everywhere = range(len(self.variance))
+        return self._moments(
+            inputs, np.array(everywhere[cells]) if isinstance(cells, slice) else cells
+        )
+
+    def regression(self, cells: Ints) -> Processes:
+        """The same processes, for these cells less their mean."""
+        outputs = self.matrix[np.ix_(self.runs, cells)]
+        settings = np.broadcast_to(self.settings, (len(self.variance), self.settings.shape[1]))
+        variance = np.maximum(
+            self.variance[cells], (_ROUNDING * np.ptp(self.matrix[:, cells], axis=0)) ** 2
+        )
+        return Processes(
+            variance, self.inputs, outputs - outputs.mean(axis=0), settings[cells], True
+        )
+
+    @abstractmethod
+    def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]: ...
 
     def _process(self, outputs: Floats, setting: Floats, variance: float) -> Process:
         return Process(self.inputs, outputs, setting, variance, np.empty(0), np.empty(0))
@@ -81,7 +99,7 @@ class SeparateProcesses(CellProcesses):
         table = np.array([*progress(stream_threads(fit_cell, cells), "Fitting", len(cells))])
         return cls(matrix, runs, inputs, table[:, :-1].copy(), table[:, -1])
 
-    def moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
+    def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
         mean, variance = np.zeros((2, len(inputs), len(cells)))
         varying = np.flatnonzero(self.variance[cells])
         for part in (varying[batch] for batch in batches(len(varying), self._entries)):
@@ -132,7 +150,7 @@ class SharedProcesses(CellProcesses):
         variance = [np.mean((standardise @ _anomalies(matrix, runs, p)) ** 2, 0) for p in pieces]
         return cls(matrix, runs, inputs, setting[None], np.concatenate(variance))
 
-    def moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
+    def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
         (count, d), n, scale = inputs.shape, len(self.runs), self._kernel.scale[0]
         lifted = np.empty((count, d + 2))
         lift(np.ascontiguousarray(inputs), scale, lifted)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ import pandas as pd
 from bayes_basis._batches import batches
 from bayes_basis._display import Summary, count, names, representations
 from bayes_basis._types import Floats, Ints
+from bayes_basis.basis import Basis, Span, Subspace
+from bayes_basis.basis.metric import coordinates
 from bayes_basis.data import Ensemble
 from bayes_basis.data.lazy import is_lazy
 from bayes_basis.emulators.cell_processes import (
@@ -18,14 +20,18 @@ from bayes_basis.emulators.cell_processes import (
     SharedProcesses,
     spread_over,
 )
+from bayes_basis.emulators.coefficients import skill_of
+from bayes_basis.emulators.corrections import Corrections
+from bayes_basis.emulators.emulator import Emulator
 from bayes_basis.emulators.groups import N_FOLDS, assign_folds, find_groups
+from bayes_basis.emulators.held_out import Fold, correct
 from bayes_basis.emulators.kernel import check_size
-from bayes_basis.emulators.prediction import ALL, FieldEmulator
+from bayes_basis.emulators.model import ALL, Batches, Checked, MeanPart
+from bayes_basis.emulators.prediction import FieldEmulator
 from bayes_basis.emulators.process import constant_variance
-from bayes_basis.emulators.sensitivity import Term
-from bayes_basis.emulators.validation import Batches, Checked
 
 MAX_SEPARATE_WORK = 10**9  # varying cells × runs²: 100,000 cells of 100 runs
+MAX_CALIBRATED_CELLS = 200
 _CHECKED_CELLS = 30
 _LARGEST_FACTOR = 10.0
 
@@ -79,9 +85,42 @@ class CellEmulator(FieldEmulator):
         failed = (self.processes.settings == constant).all(axis=1) & (self.processes.variance > 0)
         return pd.Index(np.flatnonzero(failed))
 
-    def field_moments(self, inputs: Floats, cells: Ints | slice = ALL) -> tuple[Floats, Floats]:
-        return self.processes.moments(
-            inputs, self._cells[cells] if isinstance(cells, slice) else cells
+    @property
+    def cellwise(self) -> CellProcesses:
+        return self.processes
+
+    @cached_property
+    def on_basis(self) -> Emulator:
+        """The same processes as an emulator whose basis vectors are the varying cells."""
+        ensemble, n = self.ensemble, self.ensemble.n_runs
+        cells = np.flatnonzero(self.processes.variance)
+        if len(cells) > MAX_CALIBRATED_CELLS:
+            raise ValueError(
+                f"A process for each of {len(cells):,} varying cells is too slow to calibrate: the "
+                f"limit is {MAX_CALIBRATED_CELLS}. Use bb.fit_emulator, which has no such limit."
+            )
+        patterns = np.zeros((len(cells), ensemble.layout.size))
+        patterns[np.arange(len(cells)), cells] = 1.0
+        span, weights = Span.of(ensemble.matrix, patterns), np.eye(n + len(cells))[n:]
+        rows, folds = coordinates("weighted", span, ensemble.layout, None), []
+        for part in self.folds:
+            fit, out = part.regression(cells), np.setdiff1d(np.arange(n), part.runs)
+            inputs, subspace = ensemble.inputs[out], Subspace(part.runs, weights, fit.outputs)
+            folds.append(Fold(out, subspace, *fit.moments(inputs), fit.slopes(inputs)))
+        whole, checked = self.processes.regression(cells), self._check(ensemble, cells)
+        subspace = Subspace(np.arange(n), weights, whole.outputs)
+        # With W unknown here, the added variance is set for nearly exact observations.
+        wanted = Corrections(scale=1.0, remainder=0.0, outside=0.0)
+        corrections, corrected = correct(wanted, subspace, folds, rows, len(ensemble.space.names))
+        return Emulator(
+            basis=Basis(ensemble, span, replace(subspace, residual_scale=0.0), rotated=False),
+            predictor=whole,
+            skill=skill_of(whole.outputs, checked.true - checked.predicted),
+            mean_variance=checked.variance.mean(axis=0),
+            folds=corrected,
+            corrections=corrections,
+            observations=None,
+            norm="weighted",
         )
 
     def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
@@ -92,7 +131,7 @@ class CellEmulator(FieldEmulator):
     def left_out_moments(self, runs: Ints) -> Batches:
         for fold in self.folds:
             for batch in self.batches(np.setdiff1d(runs, fold.runs)):
-                yield batch, *fold.moments(self.processes.inputs[batch], self._cells)
+                yield batch, *fold.moments(self.processes.inputs[batch], ALL)
 
     def check(self, ensemble: Ensemble) -> Checked:
         """A sample of the cells, from the half that varies most."""
@@ -100,7 +139,10 @@ class CellEmulator(FieldEmulator):
         cells = spread_over(np.flatnonzero(spread >= np.median(spread[spread > 0])), _CHECKED_CELLS)
         if np.count_nonzero(spread) <= _CHECKED_CELLS:
             cells = np.flatnonzero(spread)
-        inputs = ensemble.inputs
+        return self._check(ensemble, cells)
+
+    def _check(self, ensemble: Ensemble, cells: Ints) -> Checked:
+        inputs, spread = ensemble.inputs, np.ptp(self.ensemble.matrix[:, cells], axis=0)
         predicted, variance = np.empty((2, len(inputs), len(cells)))
         if ensemble is self.ensemble:
             for fold in self.folds:
@@ -108,27 +150,23 @@ class CellEmulator(FieldEmulator):
                 predicted[runs], variance[runs] = fold.moments(inputs[runs], cells)
         else:
             predicted, variance = self.field_moments(inputs, cells)
-        variance = np.maximum(variance, (1e-12 * spread[cells]) ** 2)  # a fold may see no change
+        variance = np.maximum(variance, (1e-12 * spread) ** 2)  # a fold may see no change
         return Checked(ensemble.matrix[:, cells], predicted, variance, pd.Index(cells))
 
-    def terms(self, n_points: int) -> Iterator[Term]:
+    def mean_parts(self, n_points: int) -> Iterator[MeanPart]:
         def mean(cells: Ints, inputs: Floats) -> Floats:
             return self.field_moments(inputs, cells)[0]
 
         varying = np.flatnonzero(self.processes.variance)
         for batch in batches(len(varying), n_points):
-            yield Term(varying[batch], partial(mean, varying[batch]), None)
-
-    @property
-    def _cells(self) -> Ints:
-        return np.arange(self.ensemble.layout.size)
+            yield MeanPart(varying[batch], partial(mean, varying[batch]), None)
 
 
 def fit_cell_emulator(ensemble: Ensemble, *, shared: bool = True) -> CellEmulator:
     """Fit a Gaussian process to each cell of the ensemble's fields.
 
-    This is the alternative that Salter and Williamson (2022) compare with a basis. It knows nothing
-    of how errors are related between cells, so it serves `match_cells` but not `calibrate`.
+    This is the alternative that Salter and Williamson (2022) compare with a basis. It serves
+    `match_cells` at any size, and `calibrate` up to 200 varying cells.
 
     Parameters
     ----------

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,14 @@ import pandas as pd
 from bayes_basis._display import Summary, count, names, representations
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Basis
+from bayes_basis.basis.basis import cell_moments
 from bayes_basis.basis.metric import Norm, coordinates
 from bayes_basis.data import Ensemble, Observations
-from bayes_basis.emulators.coefficients import Fold
-from bayes_basis.emulators.kernel import Kernel
-from bayes_basis.emulators.prediction import ALL, FieldEmulator
-from bayes_basis.emulators.process import constant_variance
-from bayes_basis.emulators.sensitivity import Term
-from bayes_basis.emulators.validation import Batches, Checked
+from bayes_basis.emulators.corrections import Corrections
+from bayes_basis.emulators.held_out import Fold
+from bayes_basis.emulators.model import ALL, Batches, Checked, MeanPart
+from bayes_basis.emulators.prediction import FieldEmulator
+from bayes_basis.emulators.predictors import Predictor, Widened
 
 
 def _summary(emulator: "Emulator") -> Summary:
@@ -34,24 +35,33 @@ def _summary(emulator: "Emulator") -> Summary:
     return Summary(title, facts, cautions=emulator.cautions)
 
 
+class BasisCells(NamedTuple):
+    """Equation (6), cell by cell."""
+
+    predictor: Predictor
+    loadings: Floats
+
+    def moments(self, inputs: Floats, cells: Ints | slice) -> tuple[Floats, Floats]:
+        return cell_moments(self.loadings[:, :, cells], *self.predictor.moments(inputs))
+
+
 @dataclass(frozen=True, eq=False)
 class Emulator(FieldEmulator):
-    """A basis for the fields, and a Gaussian process for each coefficient. See `fit_emulator`.
+    """A basis for the fields, and a regression for each coefficient. See `fit_emulator`.
 
     Attributes
     ----------
     basis
-    kernel
-        The processes, packed for the compiled code.
+    predictor
+        The mean and variance of each coefficient.
     skill : (q,)
         Each coefficient's R² when runs are left out. Zero means it is a constant variance.
+    mean_variance : (q,)
+        The mean of each coefficient's variance over those left-out runs.
     folds
         Predictions of each run by an emulator that never saw it.
-    caution, mean_variance : float, (q,)
-        Matching and calibration add their product to the coefficients' variances, which is what
-        the posteriors of held-out runs needed to cover the truth.
-    robust
-        False under `method="paper"`.
+    corrections
+        Those that need no observations. `predictor` and `folds` include the first two.
     observations
         Those that weighted the basis, if any did.
     norm
@@ -59,12 +69,11 @@ class Emulator(FieldEmulator):
     """
 
     basis: Basis
-    kernel: Kernel
+    predictor: Predictor
     skill: Floats
-    folds: tuple[Fold, ...]
-    caution: float
     mean_variance: Floats
-    robust: bool
+    folds: tuple[Fold, ...]
+    corrections: Corrections
     observations: Observations | None
     norm: Norm
 
@@ -77,29 +86,42 @@ class Emulator(FieldEmulator):
         """The runs that the emulator was fitted to."""
         return self.basis.ensemble
 
-    @cached_property
-    def cautious_kernel(self) -> Kernel:
-        """The kernel that history matching and the likelihood use."""
-        extra = self.caution * self.mean_variance / self.kernel.variance.clip(1e-300)
-        return self.kernel._replace(nugget=self.kernel.nugget + extra)
+    @property
+    def caution(self) -> float:
+        """The `added` variance of `corrections`."""
+        return float(self.corrections.added)
 
-    def cautious_covariance(self, inputs: Floats) -> Floats:
-        """Between points, (q, points, points). They share the caution, so it cannot average out."""
-        return self.kernel.covariance(inputs) + (self.caution * self.mean_variance)[:, None, None]
+    @cached_property
+    def widened(self) -> Widened:
+        """The predictor with that variance, as history matching and calibration use it."""
+        return Widened(
+            np.ones(self.basis.n_vectors),
+            self.predictor,
+            self.corrections.added * self.mean_variance,
+        )
 
     @property
     def fallbacks(self) -> pd.Index:
-        settings = np.log(np.column_stack([self.kernel.scale, self.kernel.nugget]))
-        constant = np.isclose(settings, constant_variance(settings.shape[1] - 1)[:-1]).all(axis=1)
-        return self.basis.coefficients.columns[constant]
+        return self.basis.coefficients.columns[self.predictor.failed]
 
-    def field_moments(self, inputs: Floats, cells: Ints | slice = ALL) -> tuple[Floats, Floats]:
-        """Equation (6), cell by cell."""
-        return self.basis.moments(*self.kernel.moments(inputs), cells)
+    @cached_property
+    def cellwise(self) -> "BasisCells":
+        return BasisCells(self.predictor, self.basis.loadings)
+
+    def as_calibrated(self, variance_factors: Floats) -> "Emulator":
+        """An emulator whose left-out and new runs get the variance that calibration uses."""
+        added, folds = self.corrections.added, []
+        for fold in self.folds:
+            # A fold has axes of its own. Each takes the factors of the vectors that it combines.
+            shares = (fold.subspace.weights @ self._coefficient_rows) ** 2 + 1e-300
+            variance = fold.variance + added * fold.variance.mean(axis=0)
+            factors = shares @ variance_factors / shares.sum(axis=1)
+            folds.append(fold._replace(variance=variance * factors))
+        return replace(self, predictor=self.widened.scaled(variance_factors), folds=tuple(folds))
 
     def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
         """Equation (12), plus a draw of what is not emulated."""
-        mean, variance = self.kernel.moments(inputs)
+        mean, variance = self.predictor.moments(inputs)
         return self.basis.fields(rng.normal(mean, np.sqrt(variance)), rng)
 
     def left_out_moments(self, runs: Ints) -> Batches:
@@ -113,9 +135,10 @@ class Emulator(FieldEmulator):
     def check(self, ensemble: Ensemble) -> Checked:
         subspace, labels = self.basis.subspace, self.basis.coefficients.columns
         if ensemble is not self.ensemble:
-            return Checked(self._project(ensemble), *self.kernel.moments(ensemble.inputs), labels)
-        # Each fold has its own axes. They combine the span's fields, whose coefficients we know.
-        rows = np.vstack([subspace.scores, np.linalg.pinv(subspace.weights[:, ensemble.n_runs :])])
+            return Checked(
+                self._project(ensemble), *self.predictor.moments(ensemble.inputs), labels
+            )
+        rows = self._coefficient_rows  # each fold has its own axes, which combine these
         predicted, variance = np.empty((2, *subspace.scores.shape))
         for fold in self.folds:
             predicted[fold.held_out] = fold.subspace.reconstruct(rows, fold.mean)
@@ -123,8 +146,15 @@ class Emulator(FieldEmulator):
             variance[fold.held_out] += np.sum(fold.subspace.residual_root(rows) ** 2, axis=0)
         return Checked(subspace.scores, predicted, variance, labels)
 
-    def terms(self, n_points: int) -> Iterator[Term]:
-        yield Term(ALL, self.kernel.means, self.basis.matrix)
+    def mean_parts(self, n_points: int) -> Iterator[MeanPart]:
+        yield MeanPart(ALL, self.predictor.means, self.basis.matrix)
+
+    @property
+    def _coefficient_rows(self) -> Floats:
+        """The coefficients of the span's fields."""
+        subspace = self.basis.subspace
+        patterns = np.linalg.pinv(subspace.weights[:, self.ensemble.n_runs :])
+        return np.vstack([subspace.scores, patterns])
 
     def _project(self, other: Ensemble) -> Floats:
         """The coefficients of new runs, in the norm that gave those of the fitted runs."""

@@ -1,7 +1,7 @@
-"""`fit_emulator`: from an ensemble to a basis and its Gaussian processes."""
+"""`fit_emulator`: from an ensemble to a basis and the regressions of its coefficients."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from numbers import Integral
 from typing import Literal
 
@@ -22,11 +22,20 @@ from bayes_basis.basis.selection import (
 )
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
-from bayes_basis.emulators.coefficients import MAX_AUTOMATIC_VECTORS, Trainer
+from bayes_basis.emulators.coefficients import (
+    MAX_AUTOMATIC_VECTORS,
+    Coefficients,
+    error_axes,
+    field_errors,
+    skill_of,
+)
+from bayes_basis.emulators.corrections import NO_CORRECTIONS, Corrections
 from bayes_basis.emulators.emulator import Emulator
+from bayes_basis.emulators.gaussian_process import GaussianProcess
 from bayes_basis.emulators.groups import find_groups
-from bayes_basis.emulators.held_out import covering_caution
-from bayes_basis.emulators.kernel import check_size, pack
+from bayes_basis.emulators.held_out import correct
+from bayes_basis.emulators.kernel import check_size
+from bayes_basis.emulators.regressors import CrossValidated, Regressor
 
 _PAPER_SHARE = 0.95
 
@@ -37,6 +46,8 @@ def fit_emulator(
     n_vectors: int | None = None,
     rotate: bool | Literal["auto"] = "auto",
     *,
+    regressor: Regressor | None = None,
+    corrections: Corrections | None = None,
     method: Literal["robust", "paper"] = "robust",
     variance_explained: float | None = None,
     variance_floors: Sequence[float] | None = None,
@@ -56,6 +67,11 @@ def fit_emulator(
     rotate
         "auto" turns the basis towards the observations if it would otherwise miss a pattern that
         they need and the ensemble has. True always does, and False never.
+    regressor
+        A scikit-learn regressor, or any `Regressor`, in place of the Gaussian processes. Its error
+        is measured by cross-validation.
+    corrections
+        Numbers for any `Corrections` of variance that should not be estimated.
     method
         "paper" is the recipe of Salter and Williamson (2022), for comparison: 95% of the variance,
         independent processes taken at their word, and no variance for what is not emulated. It
@@ -72,6 +88,8 @@ def fit_emulator(
     """
     _check_options(ensemble, observations, n_vectors, rotate, method, variance_explained)
     check_metric("projection", projection)
+    _check_corrections(corrections)
+    rotate = rotate if rotate == "auto" else bool(rotate)
     robust, n, n_parameters = method == "robust", ensemble.n_runs, len(ensemble.space.names)
     kind = basis if isinstance(basis, str) else "own"
     rotatable = observations is not None and kind != "own" and projection == "weighted"
@@ -81,7 +99,8 @@ def fit_emulator(
             'components. Pass those, or use rotate="auto".'
         )
 
-    trainer = Trainer(ensemble.inputs, find_groups(ensemble.inputs), robust)
+    trainer = GaussianProcess(robust) if regressor is None else CrossValidated(regressor)
+    coefficients = Coefficients(ensemble.inputs, find_groups(ensemble.inputs), trainer)
     span = Span.of(ensemble.matrix, _patterns(ensemble, basis))
     alignment = observations.first_experiment().align(ensemble) if observations else None
     geometry = span.measure(alignment) if alignment else None
@@ -103,8 +122,8 @@ def fit_emulator(
     check_size(n, q or MAX_AUTOMATIC_VECTORS)
     whitened = geometry.rows if geometry else recipe.metric
     with small_matrices(n):
-        processes = [] if q else trainer.worthwhile(recipe, whitened)
-        subspace = recipe.subspace(np.arange(n), q or len(processes))
+        errors = np.empty((n, 0)) if q else coefficients.worthwhile(recipe, whitened)
+        subspace = recipe.subspace(np.arange(n), q or errors.shape[1])
 
         if rotate and geometry and rotatable:
             if by_the_paper:
@@ -115,22 +134,47 @@ def fit_emulator(
                 floors, q = added_step(geometry, subspace, n_vectors)
             if floors:
                 recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
-                subspace, processes = recipe.subspace(np.arange(n), q), []
+                subspace, errors = recipe.subspace(np.arange(n), q), np.empty((n, 0))
 
-        processes = processes or trainer.fit(subspace)
-        subspace, processes, folds = trainer.finish(recipe, subspace, processes)
-        caution = covering_caution(folds, recipe.metric, n_parameters) if robust else 0.0
+        misses = None
+        if robust:
+            errors = errors if errors.size else coefficients.train(subspace.scores).errors
+            misses = field_errors(subspace, errors, recipe.metric)
+            subspace = error_axes(subspace, recipe.metric, misses)
+        predictor, errors, error_variances = coefficients.train(subspace.scores)
+        corrections, folds = correct(
+            corrections or (Corrections() if robust else NO_CORRECTIONS),
+            subspace,
+            coefficients.cross_validate(recipe, subspace, predictor, misses),
+            recipe.metric,
+            n_parameters,
+        )
+    # Vectors are numbered by signal over error.
+    merit = subspace.scores.var(axis=0) / (1 + np.mean(errors**2, axis=0))
+    order = np.argsort(-merit) if robust else np.arange(len(merit))
+    final = replace(
+        subspace.turned(np.eye(len(order))[order]), residual_scale=corrections.remainder
+    )
     return Emulator(
-        basis=Basis(ensemble, span, subspace, rotated=recipe.target is not None),
-        kernel=pack(processes),
-        skill=np.array([process.skill for process in processes]),
-        folds=tuple(folds),
-        caution=caution,
-        mean_variance=np.array([process.error_variances.mean() for process in processes]),
-        robust=robust,
+        basis=Basis(ensemble, span, final, rotated=recipe.target is not None),
+        predictor=predictor.scaled(corrections.scale).take(order),
+        skill=skill_of(subspace.scores, errors)[order],
+        mean_variance=(error_variances.mean(axis=0) * corrections.scale)[order],
+        folds=folds,
+        corrections=replace(corrections, scale=corrections.scale[order]),
         observations=observations,
         norm=norms[projection],
     )
+
+
+def _check_corrections(corrections: object) -> None:
+    if corrections is None:
+        return
+    if not isinstance(corrections, Corrections) or any(map(np.ndim, astuple(corrections))):
+        raise TypeError(
+            "Expected `corrections` as bb.Corrections(...) with single numbers, such as "
+            f"bb.Corrections(added=0), but got {corrections!r}."
+        )
 
 
 def _patterns(ensemble: Ensemble, basis: Metric | Labelled | Floats) -> Floats:

@@ -35,6 +35,7 @@ class Kernel(NamedTuple):
     triangle: Floats  # (q, features, features): T
     variance: Floats  # (q,): σ²
     nugget: Floats  # (q,): g
+    added: Floats  # (q,): a variance that all points share
 
     def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
         """Mean and variance of each coefficient, both (points, q)."""
@@ -50,13 +51,13 @@ class Kernel(NamedTuple):
         """The same means, with the constant variances σ² (1 + g)."""
         return self._replace(triangle=np.empty((len(self.variance), 0, self.weights.shape[1])))
 
-    def quadratic(self, misfit: Misfit, order: Ints, inputs: Floats, limit: float) -> Floats:
+    def quadratic(self, misfit: Misfit, order: Ints, inputs: Floats, stop: float) -> Floats:
         """I(x) − R, for a misfit to the coefficients in this `order`.
 
-        A point's sum stops once it passes `limit`, and is then a lower bound.
+        A point's sum stops once it passes `stop`, and is then a lower bound.
         """
         result = np.empty(len(inputs))
-        self._share(lambda x, part: _quadratic(self, misfit, order, x, limit, result[part]), inputs)
+        self._share(lambda x, part: _quadratic(self, misfit, order, x, stop, result[part]), inputs)
         return result
 
     def covariance(self, inputs: Floats) -> Floats:
@@ -100,6 +101,7 @@ def pack(processes: Sequence[Process]) -> Kernel:
         triangle=np.zeros((q, size, size)),
         variance=np.array([process.variance for process in processes]),
         nugget=settings[:, d].copy(),
+        added=np.zeros(q),
     )
 
     def fill(k: int) -> None:
@@ -134,9 +136,9 @@ def _featurise(
 
 
 @njit(inline="always")
-def _variance(scale: float, nugget: float, signed_square: float) -> float:
+def _variance(kernel: Kernel, k: int, signed_square: float) -> float:
     """σ² (1 + g − |a|² + |b|²), which rounding must not take below the nugget."""
-    return scale * (max(1 + signed_square, 0.0) + nugget)
+    return kernel.variance[k] * (max(1 + signed_square, 0.0) + kernel.nugget[k]) + kernel.added[k]
 
 
 @compiled("contract")
@@ -171,7 +173,7 @@ def _predict(
             squares[i] *= squares[i]
         multiply_tile(signs, products, totals, False)
         for p in range(len(points)):
-            variance[start + p] = _variance(kernel.variance[k], kernel.nugget[k], totals[0, p])
+            variance[start + p] = _variance(kernel, k, totals[0, p])
 
 
 @compiled()
@@ -220,7 +222,7 @@ def _moments(kernel: Kernel, inputs: Floats, mean: Floats, variance: Floats) -> 
 
 @compiled()
 def _quadratic(
-    kernel: Kernel, misfit: Misfit, order: Ints, inputs: Floats, limit: float, result: Floats
+    kernel: Kernel, misfit: Misfit, order: Ints, inputs: Floats, stop: float, result: Floats
 ) -> None:
     q, d = kernel.scale.shape
     scratch, m, v = _scratch(kernel), np.empty(BLOCK), np.empty(BLOCK)
@@ -239,7 +241,7 @@ def _quadratic(
                 p = live[position]
                 mean[p, k], variance[p, k] = m[position], v[position]
                 result[start + p] += absorb(misfit, k, mean[p], variance[p], work[p])
-                if result[start + p] <= limit:
+                if result[start + p] <= stop:
                     if kept < position:
                         live[kept] = p
                         for j in range(d):
@@ -262,7 +264,7 @@ def moments_and_gradients(kernel: Kernel, point: Floats) -> tuple[Floats, Floats
     for k in range(q):
         _featurise(kernel, k, inputs, features, slopes, mean[k : k + 1])
         signed_square = _there_and_back(kernel.triangle[k], features[0], n, pull)
-        variance[k] = _variance(kernel.variance[k], kernel.nugget[k], signed_square)
+        variance[k] = _variance(kernel, k, signed_square)
         for j in range(d):
             scale = kernel.scale[k, j]
             here, of_mean, of_variance = 2 * scale * point[j], 0.0, 0.0
@@ -291,7 +293,33 @@ def joint_covariance(kernel: Kernel, k: int, inputs: Floats) -> Floats:
     correlate(covariance.reshape(-1), None)
     signed = features.copy()
     signed[:, : size - 1 - d] *= -1
-    covariance = kernel.variance[k] * (covariance + signed @ features.T)
+    covariance = kernel.variance[k] * (covariance + signed @ features.T) + kernel.added[k]
     for p in range(count):
         covariance[p, p] = variance[p]
     return covariance
+
+
+@compiled("contract", "reassoc")
+def covariances_and_gradients(kernel: Kernel, inputs: Floats) -> tuple[Floats, Floats]:
+    """Covariances (q, m, m) between m points, and gradients (q, m, m, d) as all move together."""
+    (count, d), (q, size) = inputs.shape, kernel.weights.shape
+    n = size - 1 - d
+    covariances, gradients = np.empty((q, count, count)), np.zeros((q, count, count, d))
+    features, slopes = np.empty((count, size)), np.empty(count * size)
+    duals = np.empty((count, size))  # row f is ∂(covariance[e, f] / σ²)/∂φ(e)
+    for k in range(q):
+        covariances[k] = joint_covariance(kernel, k, inputs)
+        _featurise(kernel, k, inputs, features, slopes, np.empty(count))
+        for e in range(count):
+            _there_and_back(kernel.triangle[k], features[e], n, duals[e])
+        for e in range(count):
+            for f in range(count):
+                for j in range(d):
+                    scale, total = kernel.scale[k, j], 0.0
+                    for i in range(n):
+                        gap = 2 * scale * inputs[e, j] + kernel.anchors[k, j, i]
+                        total += slopes[e * size + i] * gap * duals[f, i]
+                    total = kernel.variance[k] * (scale * total + duals[f, n + 1 + j])
+                    gradients[k, e, f, j] += total
+                    gradients[k, f, e, j] += total
+    return covariances, gradients

@@ -1,9 +1,6 @@
 """What every emulator offers: labelled predictions, draws and exceedance probabilities."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -12,61 +9,20 @@ import xarray as xr
 from bayes_basis._batches import batches
 from bayes_basis._display import names
 from bayes_basis._messages import check_count
-from bayes_basis._types import Floats, Ints, Seed
+from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
-from bayes_basis.emulators.sensitivity import Controls, SobolIndices, Term, main_effects, sobol
-from bayes_basis.emulators.validation import Batches, Checked, Validation, validate
+from bayes_basis.emulators.model import FieldModel, Prediction
+from bayes_basis.emulators.sensitivity import Controls, SobolIndices, main_effects, sobol
+from bayes_basis.emulators.validation import Validation, validate
 from bayes_basis.parameters.space import Points
 
 MAX_VALUES = 10**9  # in one returned array, which is 8 GB
 MAX_POINTS = 10**7  # in one sensitivity analysis
-ALL = slice(None)
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """Mean and standard deviation in the user's units, with a `point` dimension."""
-
-    mean: Labelled
-    sd: Labelled
-
-
-class FieldEmulator(ABC):
+class FieldEmulator(FieldModel):
     """Labels and units around a few array methods, shared by basis and per-cell emulators."""
-
-    quantity: ClassVar[str]  # what each Gaussian process predicts, as messages name it
-    observations: Observations | None
-
-    @property
-    @abstractmethod
-    def ensemble(self) -> Ensemble:
-        """The runs that the emulator was fitted to."""
-
-    @abstractmethod
-    def field_moments(self, inputs: Floats, cells: Ints | slice = ALL) -> tuple[Floats, Floats]:
-        """Mean and variance (points, cells) on the emulated scale."""
-
-    @abstractmethod
-    def field_draws(self, inputs: Floats, rng: np.random.Generator) -> Floats:
-        """One field for each row of `inputs`, on the emulated scale."""
-
-    @property
-    @abstractmethod
-    def fallbacks(self) -> pd.Index:
-        """The quantities whose process could not be fitted, and is a constant variance."""
-
-    @abstractmethod
-    def left_out_moments(self, runs: Ints) -> Batches:
-        """`field_moments` of the runs at these positions, from fits that never saw them."""
-
-    @abstractmethod
-    def check(self, ensemble: Ensemble) -> Checked:
-        """The emulated quantities of new runs on the same cells, or of its own runs left out."""
-
-    @abstractmethod
-    def terms(self, n_points: int) -> Iterator[Term]:
-        """The varying part of the mean, in pieces small enough to evaluate at `n_points`."""
 
     @property
     def cautions(self) -> tuple[str, ...]:
@@ -158,26 +114,6 @@ class FieldEmulator(ABC):
         check_values(n_fields, self.ensemble.layout.size)
         _check_points(n * n_fields)
         return main_effects(self, n_values, n, controls, random_seed)
-
-    def label(self, rows: Floats, **coords: np.ndarray) -> Labelled:
-        """`rows` labelled like the outputs, with `coords` on the leading axes."""
-        layout = self.ensemble.layout
-        for name in coords:
-            if any(name in (*each.dims, *each.coords) for each in layout.templates.values()):
-                raise ValueError(
-                    f"This result needs a dimension {name!r}, but the outputs already use that "
-                    f"name. Rename theirs before making the ensemble: .rename({name}=...)."
-                )
-        return layout.label(rows, list(coords), coords)
-
-    def label_moments(self, mean: Floats, variance: Floats, **coords: np.ndarray) -> Prediction:
-        """Moments on the emulated scale, which it uses up, with `coords` on the leading axes."""
-        moments = self.ensemble.layout.moments_to_user(mean, variance)
-        return Prediction(*(self.label(part, **coords) for part in moments))
-
-    def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """`rows` in pieces so short that a field for each takes little memory."""
-        return (rows[batch] for batch in batches(len(rows), self.ensemble.layout.size))
 
     def _inputs(self, points: Points) -> Floats:
         return self.ensemble.space.inputs(self.ensemble.space.values(points))

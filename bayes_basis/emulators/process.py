@@ -13,7 +13,6 @@ from the triangle T = [[L⁻¹, 0], [−R⁻¹HᵀK⁻¹, R⁻¹]]. For features
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -193,12 +192,6 @@ class Process:
     variance: float
     errors: Floats
     error_variances: Floats
-
-    @cached_property
-    def skill(self) -> float:
-        """Cross-validated R²: 1 is perfect, and 0 no better than the mean."""
-        spread = self.outputs.var()
-        return float(1 - np.mean(self.errors**2) / spread) if spread > 0 else 0.0
 
 
 def leave_groups_out(fit: Conditioned, groups: Ints) -> tuple[Floats, Floats]:

@@ -5,35 +5,21 @@ a quadratic form γᵀCγ, and C follows from the partial variances of the sums 
 Monte Carlo work does not grow with the number of cells.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import sobol_indices
 
-from bayes_basis._types import Floats, Ints, Seed
+from bayes_basis._types import Floats, Seed
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.lazy import fetch
+from bayes_basis.emulators.model import FieldModel
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import fill_cube
 
-if TYPE_CHECKING:
-    from bayes_basis.emulators.prediction import FieldEmulator
-
 type Controls = Mapping[str, float] | None
-
-
-class Term(NamedTuple):
-    """The mean at some cells, less a constant, as `features(inputs) @ loadings`.
-
-    Without loadings, the features are the cells themselves.
-    """
-
-    cells: Ints | slice
-    features: Callable[[Floats], Floats]
-    loadings: Floats | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +43,7 @@ class SobolIndices:
     total_by_cell: Labelled
 
 
-def sobol(emulator: "FieldEmulator", n: int, controls: Controls, seed: Seed) -> SobolIndices:
+def sobol(emulator: FieldModel, n: int, controls: Controls, seed: Seed) -> SobolIndices:
     """See `FieldEmulator.sobol`."""
     space, layout = emulator.ensemble.space, emulator.ensemble.layout
     d, n = len(space.names), 2 ** int(np.ceil(np.log2(n)))
@@ -66,7 +52,7 @@ def sobol(emulator: "FieldEmulator", n: int, controls: Controls, seed: Seed) -> 
     inputs = _inputs(space, unit, controls)
 
     parts = np.zeros((2 * d + 1, layout.size))
-    for cells, features, loadings in emulator.terms(len(inputs)):
+    for cells, features, loadings in emulator.mean_parts(len(inputs)):
         values = np.ascontiguousarray(features(inputs).T).reshape(-1, d + 2, n)
         if loadings is None:
             parts[:, cells] = _partial_variances(values)
@@ -85,7 +71,7 @@ def sobol(emulator: "FieldEmulator", n: int, controls: Controls, seed: Seed) -> 
 
 
 def main_effects(
-    emulator: "FieldEmulator", n_values: int, n: int, controls: Controls, seed: Seed
+    emulator: FieldModel, n_values: int, n: int, controls: Controls, seed: Seed
 ) -> Labelled:
     """See `FieldEmulator.main_effects`."""
     space, d = emulator.ensemble.space, len(emulator.ensemble.space.names)
@@ -97,7 +83,7 @@ def main_effects(
     inputs = _inputs(space, np.vstack([base, *unit]), controls)
 
     effects = np.zeros((d * n_values, emulator.ensemble.layout.size))
-    for cells, features, loadings in emulator.terms(len(inputs)):
+    for cells, features, loadings in emulator.mean_parts(len(inputs)):
         means = features(inputs).reshape(len(effects) + 1, len(base), -1).mean(axis=1)
         shifts = means[1:] - means[0]
         effects[:, cells] = shifts if loadings is None else shifts @ loadings

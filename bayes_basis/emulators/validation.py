@@ -1,9 +1,8 @@
 """How well an emulator predicts runs that it never saw."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,30 +11,17 @@ from scipy.special import ndtri
 from scipy.stats import binom
 
 from bayes_basis._display import Summary, count, number, representations
-from bayes_basis._types import Floats, Ints
+from bayes_basis._types import Ints
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.lazy import fetch
 from bayes_basis.emulators.bias import FALSE_ALARM, local_bias
 from bayes_basis.emulators.groups import N_FOLDS, find_groups
-
-if TYPE_CHECKING:
-    from bayes_basis.emulators.prediction import FieldEmulator, Prediction
-
-type Batches = Iterator[tuple[Ints, Floats, Floats]]  # runs, and their fields' means and variances
+from bayes_basis.emulators.model import Batches, FieldModel, Prediction
 
 _LEVELS = np.append(np.arange(1, 20) / 20, 0.99)
 _LEAST_COVERAGE = 0.9  # of 95% intervals
 _LEAST_SKILL = 0.5
 _MOST_NAMED = 5
-
-
-class Checked(NamedTuple):
-    """The quantities that have Gaussian processes, each (runs, quantities)."""
-
-    true: Floats
-    predicted: Floats
-    variance: Floats
-    labels: pd.Index
 
 
 def _summary(validation: "Validation") -> Summary:
@@ -73,7 +59,7 @@ class Validation:
         The share of the runs' variance that is predicted, averaged over the fields.
     """
 
-    emulator: "FieldEmulator"
+    emulator: FieldModel
     ensemble: Ensemble
     coefficients: xr.Dataset
     runs: pd.DataFrame
@@ -156,7 +142,7 @@ class Validation:
         """Whether there are no `problems`."""
         return not self.problems
 
-    def field(self, run: Hashable) -> "Prediction":
+    def field(self, run: Hashable) -> Prediction:
         """The predicted field of the run with this label, in the user's units."""
         labels = self.ensemble.design.index
         if run not in labels:
@@ -182,7 +168,7 @@ class Validation:
 
 
 def validate(
-    emulator: "FieldEmulator", ensemble: Ensemble | None, observations: Observations | None
+    emulator: FieldModel, ensemble: Ensemble | None, observations: Observations | None
 ) -> Validation:
     """Compare the emulator with the runs of `ensemble`, or with its own, a batch at a time."""
     own = emulator.ensemble
@@ -232,7 +218,7 @@ def validate(
     )
 
 
-def _predictions(emulator: "FieldEmulator", ensemble: Ensemble, runs: Ints) -> Batches:
+def _predictions(emulator: FieldModel, ensemble: Ensemble, runs: Ints) -> Batches:
     if ensemble is emulator.ensemble:
         yield from emulator.left_out_moments(runs)
         return

@@ -130,7 +130,7 @@ class Conditioner:
         simulator = basis.span.combine(weights)
         simulator += basis.span.mean
 
-        variance = process.outside_variance(e, geometry) if geometry.spare else 0.0
+        variance = process.outside_variance(e, geometry) if geometry.n_outside else 0.0
         if not (share := variance / (1 + variance)):
             return simulator, 0.0
         anomaly = self.alignment.values - self.alignment.observe(basis.span.mean)

@@ -65,8 +65,10 @@ class PosteriorFields:
                 "some were unnamed expressions. Wrap each in pm.Deterministic, and sample again."
             )
         self._rows = np.column_stack([posterior[each].to_numpy().ravel() for each in variables])
-        inflation = np.atleast_1d(attrs[f"variance_factors_{name}"])
-        process = FieldProcess.of(emulator, observations, find_unknowns(observations), inflation)
+        variance_factors = np.atleast_1d(attrs[f"variance_factors_{name}"])
+        process = FieldProcess.of(
+            emulator, observations, find_unknowns(observations), variance_factors
+        )
         if process.fingerprint != attrs[f"fingerprint_{name}"]:
             raise ValueError(
                 f"Expected the emulator and observations that {name!r} was sampled with, but got "

@@ -108,10 +108,10 @@ def covariances(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> N
 
 
 @_jit
-def _misfit(entries: Floats, inflation: Floats, band: float) -> Misfit:
-    q = len(inflation)
+def _misfit(entries: Floats, variance_factors: Floats, band: float) -> Misfit:
+    q = len(variance_factors)
     loadings, target = entries[: q * q].reshape(q, q), entries[q * q : q * q + q]
-    return Misfit(loadings, target, inflation, 0.0, 0.0, int(band))
+    return Misfit(loadings, target, variance_factors, 0.0, 0.0, int(band))
 
 
 @_jit
@@ -124,7 +124,7 @@ def wall(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
         mean, variance = x[e * q : (e + 1) * q], x[(count + e) * q : (count + e + 1) * q]
         least, best = np.inf, match
         for each in range(match, match + int(settings[e])):
-            row = part(packed, 2 + each)  # limit, band, inflation, misfit
+            row = part(packed, 2 + each)  # limit, band, variance_factors, misfit
             misfit = _misfit(row[2 + q :], row[2 : 2 + q], row[1])
             score = differentiate(misfit, mean, variance).quadratic / row[0]
             if score < least:
@@ -142,27 +142,27 @@ def wall(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
         value[0], slope = -0.5 * excess**2, excess / (math.sqrt(worst) * row[0])
         for k in range(q):
             jacobian[0, first + k] = slope * pull[k]
-            jacobian[0, second + k] = 0.5 * slope * misfit.inflation[k] * pull[k] ** 2
+            jacobian[0, second + k] = 0.5 * slope * misfit.variance_factors[k] * pull[k] ** 2
 
 
 @_jit
 def likelihood(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
     """log p(z|x) of one experiment, from the moments and, if errors are learned, the misfit."""
-    inflation = part(packed, 1)
-    q, gradient = len(inflation), jacobian[0]
+    variance_factors = part(packed, 1)
+    q, gradient = len(variance_factors), jacobian[0]
     learned = len(x) > 2 * q
     entries = x[2 * q :] if learned else part(packed, 2)
-    at = differentiate(_misfit(entries, inflation, part(packed, 0)[2]), x[:q], x[q : 2 * q])
+    at = differentiate(_misfit(entries, variance_factors, part(packed, 0)[2]), x[:q], x[q : 2 * q])
     value[0] = -0.5 * (at.quadratic + at.log_det + entries[-1])
     for k in range(q):
         gradient[k] = at.pull[k]
-        gradient[q + k] = 0.5 * inflation[k] * (at.pull[k] ** 2 - at.information[k])
+        gradient[q + k] = 0.5 * variance_factors[k] * (at.pull[k] ** 2 - at.information[k])
     if learned:
         gradient[-1] = -0.5
         for k in range(q):
             gradient[(2 + q) * q + k] = -at.solved[k]
             for i in range(k + 1):
-                spread = inflation[i] * x[q + i]
+                spread = variance_factors[i] * x[q + i]
                 gradient[(2 + k) * q + i] = (
                     at.solved[k] * (x[i] + spread * at.pull[i]) - at.solved_loadings[k, i] * spread
                 )
@@ -171,8 +171,8 @@ def likelihood(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> No
 @_jit
 def joint_likelihood(packed: Floats, x: Floats, value: Floats, jacobian: Floats) -> None:
     """As `likelihood` for several experiments, where V is full and H is block diagonal."""
-    inflation, count = part(packed, 1), int(part(packed, 0)[3])
-    q, gradient = len(inflation), jacobian[0]
+    variance_factors, count = part(packed, 1), int(part(packed, 0)[3])
+    q, gradient = len(variance_factors), jacobian[0]
     size, width, start = count * q, q * q + q + 1, q * count * (count + 3) // 2
     learned = len(x) > start
     entries = x[start:] if learned else part(packed, 2)
@@ -185,7 +185,7 @@ def joint_likelihood(packed: Floats, x: Floats, value: Floats, jacobian: Floats)
                 loadings[e * q + k, e * q + i] = entries[e * width + k * q + i]
                 residual[e * q + k] -= loadings[e * q + k, e * q + i] * x[e * q + i]
             for f in range(e + 1):
-                entry = inflation[k] * x[_moment_of(e, f, count) * q + k]
+                entry = variance_factors[k] * x[_moment_of(e, f, count) * q + k]
                 spread[e * q + k, f * q + k] = spread[f * q + k, e * q + k] = entry
     weighted = loadings @ spread
     root = weighted @ loadings.T
@@ -205,7 +205,7 @@ def joint_likelihood(packed: Floats, x: Floats, value: Floats, jacobian: Floats)
         for k in range(q):
             row = e * q + k
             for f in range(e + 1):
-                entry = inflation[k] * of_spread[row, f * q + k]
+                entry = variance_factors[k] * of_spread[row, f * q + k]
                 gradient[_moment_of(e, f, count) * q + k] = entry if f < e else entry / 2
             for i in range(k + 1):
                 column = e * q + i

@@ -52,7 +52,7 @@ class Learned(NamedTuple):
     """The tables as a step, and the settings that were found along with them."""
 
     step: Step
-    inflation: Floats
+    variance_factors: Floats
     outside: Floats
     chart: Chart
     box: Box
@@ -63,12 +63,12 @@ class _Learner:
     wave: BasisWave
     within: NROY | None
     exact: Exact
-    inflation: Floats
+    variance_factors: Floats
     rng: np.random.Generator
     probes: Floats  # parameter values at which tables are compared with the truth
 
     def step(self, *tables: Table) -> Step:
-        count, q = len(self.wave.matches), len(self.inflation)
+        count, q = len(self.wave.matches), len(self.variance_factors)
         return table_step(tables, self.exact.chart.mixing, count, q)
 
     def fit(self, box: Box, tolerance: float, far: float, terms: int, factorisations: int) -> Table:
@@ -103,7 +103,7 @@ class _Learner:
         """The function from flat misfits to the log likelihood at each of the probes."""
         calls = coefficient_calls(self.wave.emulator, settings_of(self.wave), ())
         moments = [np.hstack([call.step(x)[0] for call in calls]) for x in self.probes]
-        likelihood = Step.likelihood(self.inflation, len(self.wave.matches))
+        likelihood = Step.likelihood(self.variance_factors, len(self.wave.matches))
         return lambda misfits: np.array([likelihood(np.append(m, misfits))[0][0] for m in moments])
 
     def values(self, scores: Floats) -> Floats:
@@ -123,7 +123,9 @@ class _Learner:
             """The log density of z at each pooled point, with experiments taken as independent."""
             misfits = self.exact.misfits(self.values(scores))
             return log_weights + sum(
-                misfit.log_likelihood(*misfit._replace(inflation=self.inflation).terms(*each))
+                misfit.log_likelihood(
+                    *misfit._replace(variance_factors=self.variance_factors).terms(*each)
+                )
                 for misfit, each in zip(misfits, moments, strict=True)
             )
 
@@ -150,7 +152,7 @@ class _Learner:
         space, unknowns = self.wave.emulator.ensemble.space, self.exact.unknowns
         d, curves = len(space.names), {unknown: unknown.curve for unknown in unknowns}
         calls = coefficient_calls(self.wave.emulator, settings_of(self.wave), space.names)
-        likelihood = Step.likelihood(self.inflation, len(self.wave.matches))
+        likelihood = Step.likelihood(self.variance_factors, len(self.wave.matches))
         tape = Tape.record(
             {name: spline(prior.quantile) for name, prior in space.priors.items()} | curves,
             [Call(likelihood, (*calls, Call(self.step(table), tuple(unknowns))))],
@@ -176,8 +178,10 @@ class _Learner:
         factors = []
         for row, misfit in zip(self.wave.matches, self.exact.cross_validate(point), strict=True):
             match = replace(row[0], misfit=misfit)
-            factors.append(match.inflated(match.search(start, allowed, self.rng)).misfit.inflation)
-        self.inflation = np.max(factors, axis=0)
+            factors.append(
+                match.inflated(match.search(start, allowed, self.rng)).misfit.variance_factors
+            )
+        self.variance_factors = np.max(factors, axis=0)
 
 
 def learn(
@@ -203,7 +207,7 @@ def _learn(wave: BasisWave, within: NROY | None, exact: Exact) -> Learned:
 
     def finish(*tables: Table) -> Learned:
         step = learner.step(*tables)
-        return Learned(step, learner.inflation, exact.outside, exact.chart, tables[0].box)
+        return Learned(step, learner.variance_factors, exact.outside, exact.chart, tables[0].box)
 
     wide, affordable = [], int(_CELL_BUDGET / sum(alignment.size for alignment in alignments))
     if affordable >= 12 * k:

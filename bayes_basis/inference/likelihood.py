@@ -92,11 +92,15 @@ def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Ob
     if unknowns:
         learned = learn(wave, within, process.alignments, unknowns)
         errors = tuple(_variable(unknown, name, model) for unknown in unknowns)
-        process = replace(process, inflation=learned.inflation, outside=learned.outside)
-        step = Step.likelihood(learned.inflation, count)
+        process = replace(
+            process, variance_factors=learned.variance_factors, outside=learned.outside
+        )
+        step = Step.likelihood(learned.variance_factors, count)
         inputs = [*inputs, Call(learned.step, errors)]
     else:
-        step = Step.likelihood(process.inflation, count, [row[0].misfit for row in wave.matches])
+        step = Step.likelihood(
+            process.variance_factors, count, [row[0].misfit for row in wave.matches]
+        )
     match = wave.match if count == 1 and not unknowns else None
     evidence = Evidence(process, Call(step, tuple(inputs)), (*parameters, *errors), learned, match)
 

@@ -29,7 +29,7 @@ class FieldProcess:
     Attributes
     ----------
     settings : (experiments, controls)
-    inflation
+    variance_factors
         The factors on the coefficients' variances.
     outside
         Under learned errors, the ratio that sets the variance of o in each experiment.
@@ -39,7 +39,7 @@ class FieldProcess:
     alignments: tuple[Alignment, ...]
     settings: Floats
     unknowns: tuple[Unknown, ...]
-    inflation: Floats
+    variance_factors: Floats
     outside: Floats | None = None
 
     @classmethod
@@ -48,12 +48,12 @@ class FieldProcess:
         emulator: Emulator,
         observations: Observations,
         unknowns: Sequence[Unknown],
-        inflation: Floats,
+        variance_factors: Floats,
     ) -> Self:
         experiments, ensemble = observations.experiments(), emulator.ensemble
         settings = [ensemble.space.setting(each) for each, _ in experiments]
         alignments = tuple(each.align(ensemble) for _, each in experiments)
-        return cls(emulator, alignments, np.array(settings), tuple(unknowns), inflation)
+        return cls(emulator, alignments, np.array(settings), tuple(unknowns), variance_factors)
 
     @cached_property
     def values(self) -> Floats:
@@ -83,11 +83,11 @@ class FieldProcess:
         inputs = space.inputs(np.hstack([parameters, np.tile(settings, (len(rows), 1))]))
         if len(settings) == 1:
             mean, variance = self.emulator.cautious_kernel.moments(inputs)
-            return mean[:, None], np.sqrt(variance * self.inflation)[..., None, None]
+            return mean[:, None], np.sqrt(variance * self.variance_factors)[..., None, None]
         covariances = np.array(
             [*map(self.emulator.cautious_covariance, np.split(inputs, len(rows)))]
         )
-        variances, axes = np.linalg.eigh(covariances * self.inflation[:, None, None])
+        variances, axes = np.linalg.eigh(covariances * self.variance_factors[:, None, None])
         mean = kernel.means(inputs).reshape(len(rows), len(settings), -1)
         return mean, axes * np.sqrt(variances.clip(0))[..., None, :]
 

@@ -84,7 +84,7 @@ class Recorder:
             "versions": ", ".join(f"{name} {version(name)}" for name in _LIBRARIES),
         }
         for name, evidence in target.evidence.items():
-            attrs[f"variance_factors_{name}"] = evidence.process.inflation
+            attrs[f"variance_factors_{name}"] = evidence.process.variance_factors
             attrs[f"fingerprint_{name}"] = evidence.process.fingerprint
             if evidence.learned:
                 attrs[f"outside_variance_{name}"] = evidence.learned.outside

@@ -120,19 +120,23 @@ class Step:
     def wall(cls, wave: BasisWave) -> Self:
         count, q = len(wave.matches), wave.emulator.basis.n_vectors
         rows = [
-            np.hstack([match.limit, match.misfit.band, match.misfit.inflation, flat(match.misfit)])
+            np.hstack(
+                [match.limit, match.misfit.band, match.misfit.variance_factors, flat(match.misfit)]
+            )
             for row in wave.matches
             for match in row
         ]
         return cls(WALL, pack([2 * q * count, 1, count, q], list(map(len, wave.matches)), *rows))
 
     @classmethod
-    def likelihood(cls, inflation: Floats, count: int, misfits: Sequence[Misfit] = ()) -> Self:
+    def likelihood(
+        cls, variance_factors: Floats, count: int, misfits: Sequence[Misfit] = ()
+    ) -> Self:
         """The likelihood of `count` experiments. Without `misfits`, it takes them as inputs."""
-        q = len(inflation)
+        q = len(variance_factors)
         n_inputs = q * count * (count + 3) // 2 + (0 if misfits else count * (q * q + q + 1))
         sizes = [n_inputs, 1, misfits[0].band if misfits else q, count]
-        packed = pack(sizes, inflation, [flat(misfit) for misfit in misfits])
+        packed = pack(sizes, variance_factors, [flat(misfit) for misfit in misfits])
         return cls(LIKELIHOOD if count == 1 else JOINT_LIKELIHOOD, packed)
 
     def __call__(self, x: ArrayLike) -> tuple[Floats, Floats]:

@@ -1,14 +1,7 @@
-"""History matching: implausibility, bounds, the NROY space and designs inside it."""
+"""History matching: waves, the NROY space that they leave, and designs inside it."""
 
 from .cells import match_cells
-from .errors import EmptyNROYError, TerminalCaseError
 from .history import history_match
 from .nroy import NROY
 
-__all__ = [
-    "NROY",
-    "EmptyNROYError",
-    "TerminalCaseError",
-    "history_match",
-    "match_cells",
-]
+__all__ = ["NROY", "history_match", "match_cells"]

@@ -12,9 +12,12 @@ from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulators import FieldEmulator
-from bayes_basis.matching.cell_wave import CellWave, Summary, Target
-from bayes_basis.matching.errors import EmptyNROYError
-from bayes_basis.matching.nroy import NROY, POPULATION, check_wave, nearest_miss, prior_population
+from bayes_basis.matching.cell_rule import CellRule, ObservedValues, Pooling
+from bayes_basis.matching.nroy import NROY
+from bayes_basis.matching.wave import CellWave
+from bayes_basis.problem import Domain, EmptyNROYError
+from bayes_basis.problem.domain import POPULATION
+from bayes_basis.problem.problem import check_arguments
 
 
 def match_cells(
@@ -23,7 +26,7 @@ def match_cells(
     within: NROY | None = None,
     *,
     nth: int = 1,
-    summary: Summary = None,
+    summary: Pooling = None,
     threshold: float | Literal["calibrated"] = "calibrated",
     random_seed: Seed = 0,
 ) -> NROY:
@@ -55,30 +58,35 @@ def match_cells(
     EmptyNROYError
         If every point is ruled out.
     """
-    check_wave(emulator, FieldEmulator, observations, within)
+    if not isinstance(emulator, FieldEmulator):
+        raise TypeError(
+            "Expected the result of bb.fit_cell_emulator or bb.fit_emulator as `emulator`, but "
+            f"got {type(emulator).__name__}."
+        )
+    check_arguments(emulator.ensemble, observations, within)
     _check_options(nth, summary, threshold)
     rng, space = np.random.default_rng(random_seed), emulator.ensemble.space
-    wave = CellWave.of(emulator, observations, nth, summary, np.inf)
-    if nth > wave.size:
-        raise ValueError(f"`nth` must be at most the {wave.size} values compared, but got {nth}.")
-    least = wave.nominal_threshold() if threshold == "calibrated" else float(threshold)
-    cutoff = max(least, wave.held_out_threshold(rng)) if threshold == "calibrated" else least
-    wave = replace(wave, cutoff=cutoff)
-
-    nroy = NROY.after(within, wave, rng)
-    start, _ = prior_population(space, within, POPULATION, rng)
-    if (best := nearest_miss(nroy, start, start, rng)) is not None:
-        raise _empty(wave, space.from_unit(best), least)
-    return nroy
+    rule = CellRule.of(emulator, observations, nth, summary, np.inf)
+    if nth > rule.size:
+        raise ValueError(f"`nth` must be at most the {rule.size} values compared, but got {nth}.")
+    least = limit = rule.nominal_threshold() if threshold == "calibrated" else float(threshold)
+    if threshold == "calibrated":
+        limit = max(least, rule.held_out_threshold(emulator, rng))
+    rule, domain = replace(rule, threshold=limit), Domain(space, within)
+    if (best := domain.nearest_miss(rule, domain.population(POPULATION, rng), rng)) is not None:
+        raise _empty(rule, observations, space.from_unit(best), least)
+    return NROY.after(within, CellWave(emulator, observations, rule), rng)
 
 
-def _empty(wave: CellWave, best: Floats, allowed: float) -> EmptyNROYError:
+def _empty(
+    rule: CellRule, observations: Observations, best: Floats, allowed: float
+) -> EmptyNROYError:
     """The error, with the multipliers that bring the `best` point under `allowed`."""
 
-    def least_multiplier(widen: Callable[[Target, float], Target]) -> float:
+    def least_multiplier(widen: Callable[[ObservedValues, float], ObservedValues]) -> float:
         def excess(log_factor: float) -> float:
-            targets = tuple(widen(target, np.exp(2 * log_factor)) for target in wave.targets)
-            return float(replace(wave, targets=targets).implausibility(best)[0] - allowed)
+            targets = tuple(widen(target, np.exp(2 * log_factor)) for target in rule.targets)
+            return float(replace(rule, targets=targets).implausibility(best)[0] - allowed)
 
         if excess(0.0) <= 0:  # only an earlier wave rules it out
             return 1.0
@@ -88,10 +96,12 @@ def _empty(wave: CellWave, best: Floats, allowed: float) -> EmptyNROYError:
         lambda t, factor: t._replace(error=factor * t.error, discrepancy=factor * t.discrepancy)
     )
     alone = np.sqrt(overall**2 - 1)
-    if wave.observations.discrepancy is not None:
+    if observations.discrepancy is not None:
         alone = least_multiplier(lambda t, factor: t._replace(discrepancy=factor * t.discrepancy))
-    found = float(wave.implausibility(best)[0])
-    return EmptyNROYError("ensemble cannot reach", found, wave.cutoff, float(overall), float(alone))
+    found = float(rule.implausibility(best)[0])
+    return EmptyNROYError(
+        "ensemble cannot reach", found, rule.threshold, float(overall), float(alone)
+    )
 
 
 def _check_options(nth: int, summary: object, threshold: object) -> None:

@@ -1,7 +1,7 @@
 """The space that is not ruled out yet."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,21 +10,21 @@ import pandas as pd
 
 from bayes_basis._batches import slices
 from bayes_basis._display import Summary, count, names, percent, representations
-from bayes_basis._messages import check_count
+from bayes_basis._messages import check_count, listing
 from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
 from bayes_basis.data import Observations
-from bayes_basis.emulators import FieldEmulator
+from bayes_basis.data.lazy import results, shared, task
+from bayes_basis.emulators import Corrections, Emulator, FieldEmulator
 from bayes_basis.matching.planning import Outlook, choose_runs, outlook
-from bayes_basis.matching.remote import on_workers, without_fields
 from bayes_basis.matching.wave import BasisWave, Wave
 from bayes_basis.parameters import ParameterSpace
-from bayes_basis.parameters.space import Points, fill_cube
-from bayes_basis.search.populations import descend
+from bayes_basis.parameters.space import Points
+from bayes_basis.problem import Domain, Problem, Rule
+from bayes_basis.problem.rules import reorder
 from bayes_basis.search.region import Region, Volume
 
-POPULATION = 512  # points in a search for the best fit
 MAX_DESIGN = 1000
 LARGE_FACTOR = 10.0  # on an emulator's variance
 _CANDIDATES = 600
@@ -36,8 +36,7 @@ def _summary(nroy: "NROY") -> Summary:
     share, error = nroy.volume
     rows, cautions = [], []
     for k, wave in enumerate(nroy.waves, 1):
-        bound = getattr(wave, "bound", "per cell")
-        rows.append([wave.emulator.ensemble.n_runs, str(bound), wave.threshold])
+        rows.append([wave.emulator.ensemble.n_runs, str(wave.bound), wave.threshold])
         if (factor := np.max(getattr(wave, "variance_factors", 1.0))) > LARGE_FACTOR:
             cautions.append(
                 f"In wave {k} the emulator's variance had to be multiplied by up to {factor:,.0f}."
@@ -64,10 +63,14 @@ class NROY:
         In order.
     seed
         Fixes the estimate of the volume.
+    restrictions
+        Rules of your own. See `restrict`.
     """
 
     waves: tuple[Wave, ...]
     seed: int
+    restrictions: tuple[Rule, ...] = ()
+    _earlier: "NROY | None" = field(default=None, kw_only=True)  # spares measuring it again
 
     __repr__, _repr_html_ = representations(_summary)
 
@@ -80,6 +83,23 @@ class NROY:
     def observations(self) -> Observations:
         """This wave's observations."""
         return self.waves[-1].observations
+
+    @property
+    def problem(self) -> Problem:
+        """This wave's emulator, observations and corrections of variance, as one value."""
+        if not isinstance(wave := self.waves[-1], BasisWave):
+            raise AttributeError("This needs a wave from bb.history_match with a basis emulator.")
+        return wave.problem
+
+    @property
+    def corrections(self) -> Corrections:
+        """How far this wave raised the emulator's variances, and why."""
+        return self.problem.corrections
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """All that decides which points are kept."""
+        return (*self.restrictions, *(wave.rule for wave in self.waves))
 
     @property
     def space(self) -> ParameterSpace:
@@ -106,26 +126,27 @@ class NROY:
 
         A `distributed.Client` shares the points among its workers.
         """
-        return self._in_chunks(NROY._implausibility, points, client)
+        return self._in_chunks(self.waves[-1].rule.implausibility, points, client)
 
     def contains(self, points: Points, *, client: Any = None) -> Bools:
         """Whether each point is in the priors' support and kept by every wave.
 
         A `distributed.Client` shares the points among its workers.
         """
-        return self._in_chunks(NROY._contains, points, client)
+        return self._in_chunks(partial(_kept, self.space, self.rules), points, client)
 
     def explain(self, points: Points) -> pd.DataFrame:
         """The first `wave` that ruled out each point, and the `field` that it matched worst.
 
-        Both are missing for points that are kept. Wave 0 is the prior's support.
+        Both are missing for points that are kept. Wave 0 is the prior's support, or a rule
+        of your own.
         """
         values = self.space.values(points, controls=False)
-        numbers = np.where(self.space.supports(values), np.nan, 0)
+        numbers = np.where(_kept(self.space, self.restrictions, values), np.nan, 0)
         fields = np.full(len(values), None)
         for number, wave in enumerate(self.waves, 1):
-            own = self._for_wave(wave, values)
-            out = np.isnan(numbers) & (wave.score(own, 1.0) > 1)
+            own = reorder(values, self.space.names, wave.rule.names)
+            out = np.isnan(numbers) & (wave.rule.score(own, 1.0) > 1)
             if out.any():
                 numbers[out], fields[out] = number, wave.field_scores(own[out]).idxmax(axis=1)
         index = points.index if isinstance(points, pd.DataFrame) else None
@@ -147,16 +168,16 @@ class NROY:
         if n > MAX_DESIGN:
             raise ValueError(f"A design has at most {MAX_DESIGN} runs, but {n:,} were asked for.")
         rng, size = np.random.default_rng(random_seed), max(_CANDIDATES, 2 * n)
-        unit, allowed = prior_population(self.space, self, size, rng)
-        wave, match, pools = self.waves[-1], None, [slice(0, size)]
+        domain, wave, rule, pools = Domain(self.space, self), self.waves[-1], None, [slice(0, size)]
+        unit = domain.population(size, rng)
         if isinstance(wave, BasisWave):
-            match = wave.match
-            hopeful = match.misfit._replace(inflation=np.ones_like(match.misfit.inflation))
-            favoured = replace(match, misfit=hopeful).search(unit, allowed, rng, moves=4).unit[-1]
-            unit = np.vstack([unit, favoured])
+            rule, ones = wave.rule, np.ones_like(wave.variance_factors)
+            hopeful = replace(wave.problem.corrections, variance_factors=ones)
+            search = replace(wave.problem, corrections=hopeful).search(domain, rng, 4, size)
+            unit = np.vstack([unit, search.unit[-1]])
             pools.append(slice(size, 2 * size))
         values = self.space.from_unit(unit)
-        return self.space.frame(values[choose_runs(match, values, unit, (pools * n)[:n])])
+        return self.space.frame(values[choose_runs(rule, values, unit, (pools * n)[:n])])
 
     def outlook(self, *, random_seed: Seed = 0) -> Outlook:
         """Whether another wave is worth running: the emulator's variance here, against W."""
@@ -164,69 +185,66 @@ class NROY:
         if not isinstance(wave, BasisWave):
             raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
         values = self.space.from_unit(self.region.population(_CANDIDATES, rng))
-        return outlook(wave.match, values, rng)
+        return outlook(wave.rule, values, rng)
 
     def up_to(self, wave: int) -> "NROY":
         """The space as it was after that wave, counting from 1."""
         if not 1 <= wave <= len(self.waves):
             raise ValueError(f"Expected a wave from 1 to {len(self.waves)}, but got {wave}.")
-        return self if wave == len(self.waves) else self._earlier.up_to(wave)
+        if wave == len(self.waves):
+            return self
+        if self._earlier is None:
+            return NROY(self.waves[:wave], self.seed, self.restrictions)
+        return self._earlier.up_to(wave)
+
+    def restrict(self, rule: Rule) -> "NROY":
+        """The part of this space that a `Rule` of your own also keeps."""
+        if not isinstance(rule, Rule) or not set(rule.names) <= set(self.space.names):
+            raise TypeError(
+                "Expected a rule with a method score(values, stop) and `names` among "
+                f"{listing(self.space.names)}, but got {rule!r}."
+            )
+        return NROY(self.waves, self.seed, (*self.restrictions, rule))
+
+    def problem_of(self, emulator: Emulator, observations: Observations) -> Problem | None:
+        """That of the last wave which matched this emulator to these observations, if one did."""
+        problems = (wave.problem for wave in self.waves[::-1] if isinstance(wave, BasisWave))
+        return next((each for each in problems if each.is_of(emulator, observations)), None)
 
     @classmethod
     def after(cls, within: "NROY | None", wave: Wave, rng: np.random.Generator) -> "NROY":
         """The part of `within` that `wave` keeps. It remembers what is known of `within`."""
         if within is None:
             return cls((wave,), int(rng.integers(2**31)))
-        nroy = cls((*within.waves, wave), within.seed)
-        vars(nroy)["_earlier"] = within
-        return nroy
-
-    @cached_property
-    def _earlier(self) -> "NROY":
-        return NROY(self.waves[:-1], self.seed)
+        return cls((*within.waves, wave), within.seed, within.restrictions, _earlier=within)
 
     @cached_property
     def region(self) -> Region:
         """The space in the prior's unit cube."""
-        return Region(self.score_unit, len(self.space.names), self.seed)
+        return Region(
+            partial(_score_unit, self.space, self.rules), len(self.space.names), self.seed
+        )
 
-    def score(self, values: Floats, limit: float = np.inf) -> Floats:
-        """The largest `Wave.score`, which is at most 1 inside."""
-        scores = self.wave_score(self.waves[0], values, limit)
-        for wave in self.waves[1:]:
-            live = scores <= limit
-            scores[live] = np.maximum(scores[live], self.wave_score(wave, values[live], limit))
-        return scores
-
-    def wave_score(self, wave: Wave, values: Floats, limit: float = np.inf) -> Floats:
-        """One wave's `Wave.score`, at values in the order of this space."""
-        return wave.score(self._for_wave(wave, values), limit)
-
-    def score_unit(self, unit: Floats, limit: float = np.inf) -> Floats:
-        """`score` at prior quantiles."""
-        return self.score(self.space.from_unit(unit), limit)
-
-    def _for_wave(self, wave: Wave, values: Floats) -> Floats:
-        return reorder(values, self.space, wave.emulator.ensemble.space)
-
-    def _implausibility(self, values: Floats) -> Floats:
-        return self.waves[-1].implausibility(values)
-
-    def _contains(self, values: Floats) -> Bools:
-        return self.space.supports(values) & (self.score(values, 1.0) <= 1)
+    def score(self, values: Floats, stop: float = np.inf) -> Floats:
+        """The largest score of the rules, which is at most 1 inside."""
+        return _score(self.space, self.rules, values, stop)
 
     def _in_chunks(
-        self, method: Callable[["NROY", Floats], np.ndarray], points: Points, client: Any
+        self, method: Callable[[Floats], np.ndarray], points: Points, client: Any
     ) -> np.ndarray:
         read = partial(self.space.values, controls=False)
         chunks = [points]
         if isinstance(points, pd.DataFrame) and len(points) > _CHUNK:
             chunks = [points.iloc[part] for part in slices(len(points), _CHUNK)]
         if client is None:
-            answers = stream_threads(lambda chunk: method(self, read(chunk)), chunks)
+            answers = stream_threads(lambda chunk: method(read(chunk)), chunks)
+        elif hasattr(client, "get_executor"):
+            sent = shared(method)
+            answers = results([task(sent, read(chunk)) for chunk in chunks], client)
         else:
-            light = NROY(tuple(map(without_fields, self.waves)), self.seed)
-            answers = on_workers(partial(method, light), [*map(read, chunks)], client)
+            raise TypeError(
+                f"Expected a distributed.Client as `client`, got {type(client).__name__}."
+            )
         if len(chunks) == 1:
             return np.concatenate([*answers])
         for number, answer in enumerate(progress(answers, "Screening", len(chunks))):
@@ -236,46 +254,18 @@ class NROY:
         return result
 
 
-def reorder(values: Floats, source: ParameterSpace, target: ParameterSpace) -> Floats:
-    """Columns in the order of `target`, as waves may list their parameters differently."""
-    if source.names == target.names:
-        return values
-    return values[:, [source.names.index(name) for name in target.names]]
+def _score(space: ParameterSpace, rules: Sequence[Rule], values: Floats, stop: float) -> Floats:
+    scores = np.zeros(len(values))
+    for number, rule in enumerate(rules):
+        live = scores <= stop if number else slice(None)
+        own = rule.score(reorder(values[live], space.names, rule.names), stop)
+        scores[live] = np.maximum(scores[live], own)
+    return scores
 
 
-def prior_population(
-    space: ParameterSpace, within: NROY | None, n: int, rng: np.random.Generator
-) -> tuple[Floats, Callable[[Floats], Bools]]:
-    """A sample of the prior restricted to `within`, and its membership test, in the unit cube."""
-    if within is None:
-        return fill_cube(n, len(space.names), rng), lambda unit: np.ones(len(unit), bool)
-    return (
-        reorder(within.region.population(n, rng), within.space, space),
-        lambda unit: within.score_unit(reorder(unit, space, within.space), 1.0) <= 1,
-    )
+def _score_unit(space: ParameterSpace, rules: Sequence[Rule], unit: Floats, stop: float) -> Floats:
+    return _score(space, rules, space.from_unit(unit), stop)
 
 
-def nearest_miss(
-    nroy: NROY, candidates: Floats, start: Floats, rng: np.random.Generator
-) -> Floats | None:
-    """None if the space holds a point; otherwise the closest that a search from `start` came."""
-    if nroy.score_unit(candidates, 1.0).min() <= 1:
-        return None
-    descent = descend(nroy.score_unit, start, rng, moves=1)
-    return None if descent.volume else descent.unit[[descent.scores.argmin()]]
-
-
-def check_wave(emulator: object, kind: type, observations: object, within: object) -> None:
-    """Refuse arguments of the wrong type, and waves on different parameter spaces."""
-    expected = [
-        ("emulator", emulator, kind, "fit_emulator"),
-        ("observations", observations, Observations, "Observations"),
-        ("within", within, NROY | None, "history_match"),
-    ]
-    for name, value, wanted, source in expected:
-        if not isinstance(value, wanted):  # type: ignore[arg-type]
-            raise TypeError(
-                f"Expected the result of bb.{source} as `{name}`, but got {type(value).__name__}."
-            )
-    if isinstance(within, NROY):
-        within.space.require_same(emulator.ensemble.space)  # type: ignore[attr-defined]
+def _kept(space: ParameterSpace, rules: Sequence[Rule], values: Floats) -> Bools:
+    return space.supports(values) & (_score(space, rules, values, 1.0) <= 1)

@@ -7,7 +7,7 @@ from scipy.stats import chi2
 
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.selection import RISK
-from bayes_basis.matching.match import Match
+from bayes_basis.problem.rules import FieldRule
 
 _WORTHWHILE = 0.5
 
@@ -32,23 +32,25 @@ class Outlook(NamedTuple):
         return self.variance_ratio > 1 and self.share_kept < _WORTHWHILE
 
 
-def _weights(match: Match) -> Floats:
+def _weights(rule: FieldRule) -> Floats:
     """What turns each coefficient's variance into a multiple of W."""
-    return np.sum(match.misfit.loadings**2, axis=0) * match.misfit.inflation
+    misfit = rule.tolerances[0][0].misfit
+    return np.sum(misfit.loadings**2, axis=0) * misfit.variance_factors
 
 
-def outlook(match: Match, values: Floats, rng: np.random.Generator) -> Outlook:
+def outlook(rule: FieldRule, values: Floats, rng: np.random.Generator) -> Outlook:
     """The outlook at points that sample the NROY space."""
-    mean, variance = match.moments(values)
-    possible = rng.normal(mean, np.sqrt(variance * match.misfit.inflation))
-    quadratic, _ = match.misfit.terms(possible, np.zeros_like(variance))
+    mean, variance = rule.predictor.moments(rule.space.inputs(values, rule.controls[0]))
+    misfit, threshold = rule.tolerances[0][0]
+    possible = rng.normal(mean, np.sqrt(variance * misfit.variance_factors))
+    quadratic, _ = misfit.terms(possible, np.zeros_like(variance))
     return Outlook(
-        float(np.median((variance * _weights(match)).max(axis=1))),
-        float(np.mean(quadratic <= min(match.limit, chi2.isf(RISK, mean.shape[1])))),
+        float(np.median((variance * _weights(rule)).max(axis=1))),
+        float(np.mean(quadratic <= min(threshold, chi2.isf(RISK, mean.shape[1])))),
     )
 
 
-def choose_runs(match: Match | None, values: Floats, unit: Floats, pools: list[slice]) -> Ints:
+def choose_runs(rule: FieldRule | None, values: Floats, unit: Floats, pools: list[slice]) -> Ints:
     """One candidate from each of `pools` in turn: the one that would tell the most.
 
     That is where the emulator's variance is largest against W, given the runs already chosen.
@@ -56,9 +58,9 @@ def choose_runs(match: Match | None, values: Floats, unit: Floats, pools: list[s
     """
     count = len(values)
     covariance = np.zeros((0, count, count))
-    if match is not None:
-        covariance = match.emulator.kernel.covariance(match.inputs(values))
-        covariance *= _weights(match)[:, None, None]
+    if rule is not None:
+        covariance = rule.predictor.covariance(rule.space.inputs(values, rule.controls[0]))
+        covariance *= _weights(rule)[:, None, None]
     variance = covariance.diagonal(0, 1, 2).copy()
     factors = np.zeros((len(covariance), len(pools), count))
     spread = unit / unit.std(axis=0).clip(1e-300)

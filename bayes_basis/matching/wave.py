@@ -1,9 +1,8 @@
-"""One wave of history matching: a rule that keeps or rules out parameter values."""
+"""One wave of history matching: its rule, and what the rule was made from."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -13,125 +12,85 @@ from bayes_basis._types import Floats
 from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator, FieldEmulator
-from bayes_basis.matching.match import Bound, Match
-from bayes_basis.matching.yardstick import Yardstick
-from bayes_basis.parameters import Prior
+from bayes_basis.matching.cell_rule import CellRule
+from bayes_basis.problem import Problem
+from bayes_basis.problem.bounds import Bound
+from bayes_basis.problem.null import NullDistribution
+from bayes_basis.problem.rules import FieldRule, Tolerance
 
-_MAX_SETTINGS = 27
-
-
-class Wave(ABC):
-    """What an NROY space needs of a wave.
-
-    Methods take parameter values (points, d), in the user's units and the emulator's order.
-    """
-
-    emulator: FieldEmulator
-    observations: Observations
-
-    @property
-    @abstractmethod
-    def threshold(self) -> float:
-        """The largest implausibility that is kept."""
-
-    @abstractmethod
-    def implausibility(self, values: Floats) -> Floats:
-        """On the scale of `threshold`."""
-
-    @abstractmethod
-    def score(self, values: Floats, limit: float = np.inf) -> Floats:
-        """Implausibility on a scale where 1 is the edge. Above `limit` a lower bound will do."""
-
-    @abstractmethod
-    def field_scores(self, values: Floats) -> pd.DataFrame:
-        """How badly each observed field is matched, on a scale that compares fields."""
+type Wave = BasisWave | CellWave
 
 
 @dataclass(frozen=True, eq=False)
-class BasisWave(Wave):
-    """A wave that tests the full-field implausibility of a basis emulator.
+class BasisWave:
+    """A wave that tests the full-field implausibility. See `history_match`."""
 
-    Attributes
-    ----------
-    matches
-        For each experiment, a match for each credible setting of the errors. A point is kept if,
-        in every experiment, some setting keeps it. Usually there is one match in all.
-    """
-
-    emulator: Emulator
-    observations: Observations
+    problem: Problem
     bound: Bound
-    matches: tuple[tuple[Match, ...], ...]
+    rule: FieldRule
 
     @property
-    def match(self) -> Match:
-        """The first match, which gives the scale of `implausibility`."""
-        return self.matches[0][0]
+    def emulator(self) -> Emulator:
+        return self.problem.emulator
+
+    @property
+    def observations(self) -> Observations:
+        return self.problem.observations
 
     @property
     def threshold(self) -> float:
-        return self.match.misfit.reconstruction_error + self.match.limit
+        return self.rule.threshold
 
     @property
     def variance_factors(self) -> Floats:
-        """What each coefficient's variance is multiplied by: the largest over the matches."""
-        return np.array([m.misfit.inflation for row in self.matches for m in row]).max(axis=0)
-
-    def implausibility(self, values: Floats) -> Floats:
-        if len(self.matches) == len(self.matches[0]) == 1:
-            return self.match.misfit.reconstruction_error + self.match.quadratic(values)
-        return self.match.misfit.reconstruction_error + self.match.limit * self.score(values)
-
-    def score(self, values: Floats, limit: float = np.inf) -> Floats:
-        scores = []
-        for first, *others in self.matches:
-            if others:
-                moments = first.moments(values)
-                parts = [m.misfit.terms(*moments)[0] / m.limit for m in (first, *others)]
-                scores.append(np.min(parts, axis=0))
-            else:
-                scores.append(first.quadratic(values, limit * first.limit) / first.limit)
-        return np.max(scores, axis=0)
+        """What each coefficient's variance is multiplied by, to meet the observations."""
+        return np.asarray(self.problem.corrections.variance_factors)
 
     def field_scores(self, values: Floats) -> pd.DataFrame:
+        """How badly each observed field is matched, on a scale that compares fields."""
         scores: dict[str, Floats] = {}
-        for name, match in self._field_matches:
-            scores[name] = np.maximum(scores.get(name, 0.0), match.quadratic(values) / match.limit)
+        for name, rule in self._field_rules:
+            scores[name] = np.maximum(scores.get(name, 0.0), rule.score(values))
         return pd.DataFrame(scores)
 
     @cached_property
-    def _field_matches(self) -> list[tuple[str, Match]]:
-        """Each observed field matched alone."""
-        matches, span = [], self.emulator.basis.span
-        for (_, experiment), (whole, *_) in zip(
-            self.observations.experiments(), self.matches, strict=True
-        ):
-            alignment = experiment.align(self.emulator.ensemble)
-            for name, covariance in alignment.covariances().items():
-                part = alignment.fields[name]
-                single = replace(
-                    alignment, values=alignment.values[part], operator=alignment.operator[part]
-                )
-                geometry = span.measure(single, covariance.factor(alignment.cells(name)))
-                yardstick = Yardstick.measure(self.emulator, geometry)
-                misfit = yardstick.misfit(geometry)._replace(inflation=whole.misfit.inflation)
-                limit = float(chi2.isf(RISK, yardstick.rank))
-                matches.append((name, Match(self.emulator, whole.setting, misfit, limit)))
-        return matches
+    def _field_rules(self) -> list[tuple[str, FieldRule]]:
+        return list(self._each_field_alone())
+
+    def _each_field_alone(self) -> Iterator[tuple[str, FieldRule]]:
+        for experiment in self.problem.alternatives[0]:
+            whole, controls = experiment.alignment, experiment.controls[None]
+            for name, covariance in whole.covariances().items():
+                part = whole.fields[name]
+                single = replace(whole, values=whole.values[part], operator=whole.operator[part])
+                factor = covariance.factor(whole.cells(name))
+                geometry = self.emulator.basis.span.measure(single, factor)
+                null = NullDistribution.measure(self.emulator, geometry)
+                misfit = null.misfit(geometry)._replace(variance_factors=self.variance_factors)
+                tolerance = Tolerance(misfit, float(chi2.isf(RISK, null.rank)))
+                yield name, replace(self.rule, controls=controls, tolerances=((tolerance,),))
 
 
-def credible_errors(observations: Observations) -> list[dict[str, float]]:
-    """Settings that span the central 99% of the priors on the errors.
+@dataclass(frozen=True, eq=False)
+class CellWave:
+    """A wave that tests univariate implausibilities. See `match_cells`."""
 
-    A larger sd only keeps more, so each is at its upper end. Length scales lie on a grid.
-    """
-    unknowns = observations.unknowns()
-    n_scales = sum("lengthscale" in name for name in unknowns)
-    count = int(np.clip(_MAX_SETTINGS ** (1 / max(n_scales, 1)) + 1e-9, 2, 7))
-    grid = np.linspace(RISK, 1 - RISK, count)
-    grid = grid[np.argsort(np.abs(grid - 0.5), kind="stable")]
-    axes = [
-        Prior(prior, repr(name)).quantile(grid if "lengthscale" in name else np.array([1 - RISK]))
-        for name, prior in unknowns.items()
-    ]
-    return [dict(zip(unknowns, map(float, point), strict=True)) for point in product(*axes)]
+    emulator: FieldEmulator
+    observations: Observations
+    rule: CellRule
+
+    @property
+    def bound(self) -> str:
+        return "per cell"
+
+    @property
+    def threshold(self) -> float:
+        return self.rule.threshold
+
+    def field_scores(self, values: Floats) -> pd.DataFrame:
+        """How badly each observed field is matched, on a scale that compares fields."""
+        scores, rule = {}, self.rule
+        for name in dict.fromkeys(target.field for target in rule.targets):
+            alone = replace(rule, targets=tuple(t for t in rule.targets if t.field == name))
+            scores[name] = replace(alone, nth=min(rule.nth, alone.size)).score(values)
+        return pd.DataFrame(scores)

@@ -9,11 +9,11 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.emulators import Emulator
-from bayes_basis.matching.match import Bound, check_bound, total_bound
-from bayes_basis.matching.yardstick import Yardstick
 from bayes_basis.plots._side_by_side import Comparison, compare
 from bayes_basis.plots._style import BLUE, GREY, PALETTE, RED, expect, grid, legend, stack, styled
 from bayes_basis.plots._views import At, Fields, View, observe, views
+from bayes_basis.problem.bounds import Bound, check_bound, total_threshold
+from bayes_basis.problem.null import NullDistribution
 
 _MOST_COEFFICIENTS = 30
 
@@ -31,9 +31,9 @@ def truncation(
     check_bound(bound)
     basis, table = emulator.basis, emulator.basis.truncation(observations)
     geometry = basis.span.measure(observations.align(emulator.ensemble))
-    limit = total_bound(bound, RISK, geometry)
+    limit = total_threshold(bound, RISK, geometry)
     if bound == "calibrated":
-        limit = Yardstick.measure(emulator, geometry).reach
+        limit = NullDistribution.measure(emulator, geometry).most_reconstruction_error
     table = table.loc[: max(3 * basis.n_vectors, 15)]
 
     figure, ((left, right),) = grid(1, 2, 2.7)

@@ -239,7 +239,7 @@ def _profile(nroy: NROY, bins: Bins, point: dict[int, float]) -> Figure:
     space = nroy.space
     unit = np.linspace(bins.quantiles[0], bins.quantiles[-1], 600).clip(EDGE, 1 - EDGE)
     unit = np.sort(np.append(unit, survey(nroy).unit[:600]))[:, None]
-    x, scores = space.from_unit(unit)[:, 0], nroy.score_unit(unit)
+    x, scores = space.from_unit(unit)[:, 0], nroy.region.score(unit, np.inf)
     figure, ((ax,),) = grid(1, 1, 3, 7)
     whole = ax.get_xaxis_transform()
     ax.fill_between(

@@ -39,7 +39,7 @@ def survey(nroy: NROY) -> Survey:
     if nroy not in _surveys:
         size = int(np.clip(_TRIALS * nroy.fraction, _POPULATION, _POINTS))
         unit = nroy.region.population(size, np.random.default_rng(nroy.seed))
-        _surveys[nroy] = Survey(unit, nroy.score_unit(unit))
+        _surveys[nroy] = Survey(unit, nroy.region.score(unit, np.inf))
     return _surveys[nroy]
 
 
@@ -125,7 +125,7 @@ def least_scores(nroy: NROY, first: Bins, second: Bins) -> Floats:
         # Only cells beside a kept one are tried, and in later rounds only those that are not kept.
         tried = (minimum_filter(least, 3) <= 1) & ((least > 1) | (turn < _ROUNDS_INSIDE))
         if tried.any():
-            found[tried] = nroy.score_unit(trial[tried], _NEAR)
+            found[tried] = nroy.region.score(trial[tried], _NEAR)
         better = found < least
         least[better], best[better] = found[better], trial[better]
     return least
@@ -139,7 +139,10 @@ def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
     tighter = np.geomspace(start, 1, 25)
     kept = list(nroy.fraction * np.searchsorted(inner, tighter, "right") / len(inner))
 
-    looser, scores = np.geomspace(1, largest, 7)[1:], nroy.score_unit(fill_cube(2**12, d, rng))
+    looser, scores = (
+        np.geomspace(1, largest, 7)[1:],
+        nroy.region.score(fill_cube(2**12, d, rng), np.inf),
+    )
     for multiple in looser:
         if (hits := np.count_nonzero(scores <= multiple)) >= _FEWEST_HITS:
             kept.append(hits / len(scores))
@@ -150,4 +153,4 @@ def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
 
 
 def _loosened(nroy: NROY, multiple: float, unit: Floats, limit: float) -> Floats:
-    return nroy.score_unit(unit, limit * multiple) / multiple
+    return nroy.region.score(unit, limit * multiple) / multiple

@@ -10,13 +10,14 @@ from arviz_stats.base import array_stats
 from bayes_basis._convergence import MAX_RHAT, Convergence
 from bayes_basis._display import count, names, number, percent
 from bayes_basis.emulators.validation import Validation
-from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError
-from bayes_basis.matching.history import wave_for_likelihood
+from bayes_basis.matching import NROY
 from bayes_basis.matching.planning import outlook
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.parameters.space import CONSTRAINED, contraction
 from bayes_basis.plots._calibration import parameter_draws, posterior_of, scalars
 from bayes_basis.plots._survey import survey
+from bayes_basis.problem import Domain, EmptyNROYError, TerminalCaseError
+from bayes_basis.problem.diagnosis import reachable
 
 _MOST_SERIES, _CHECKED = 200, 500
 
@@ -54,12 +55,16 @@ def reach(nroy: NROY) -> Answer:
     if not isinstance(wave, BasisWave):
         return Answer(question, "good", "Yes, cell by cell", detail)
     try:
-        wave_for_likelihood(wave.emulator, wave.observations, nroy)
+        if wave.bound != "calibrated":
+            reachable(wave.problem.alternatives, "calibrated")
+            earlier = nroy.up_to(len(nroy.waves) - 1) if len(nroy.waves) > 1 else None
+            rng = np.random.default_rng(nroy.seed)
+            wave.problem.checked_rule("calibrated", Domain(nroy.space, earlier), rng)
     except (TerminalCaseError, EmptyNROYError) as error:
         detail = f"The bound {wave.bound!r} keeps some points, but the calibrated one does not."
         return Answer(question, "bad", "No", f"{detail} {error}")
     values = nroy.space.from_unit(survey(nroy).unit[:_CHECKED])
-    prospect = outlook(wave.match, values, np.random.default_rng(nroy.seed))
+    prospect = outlook(wave.rule, values, np.random.default_rng(nroy.seed))
     if prospect.worthwhile:
         detail += (
             " The emulator's uncertainty still limits the match: a perfect emulator would keep "

@@ -13,16 +13,16 @@ from scipy.special import logsumexp
 from bayes_basis._types import Floats
 from bayes_basis.search.moves import Evaluate, move, resample
 
-SMALLEST_VOLUME = 1e-30
+SMALLEST_VOLUME = 1e-150
 _SURVIVORS = 0.3  # share kept at each level
 _EFFECTIVE = 0.4  # share of effective points kept at each temperature
 _MAX_STAGES = 300
 
 
 class Score(Protocol):
-    """Maps points to scores, which are at most 1 inside. Above `limit` a lower bound will do."""
+    """Maps points to scores, which are at most 1 inside. Above `stop` a lower bound will do."""
 
-    def __call__(self, unit: Floats, /, limit: float) -> Floats: ...
+    def __call__(self, unit: Floats, /, stop: float) -> Floats: ...
 
 
 class Descent(NamedTuple):
@@ -51,7 +51,7 @@ def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float =
         volume *= kept.mean()
         variance += (1 - kept.mean()) / kept.sum()
         chosen = resample(kept, n, rng)
-        evaluate, target = partial(score, limit=level), partial(inside, level=level)
+        evaluate, target = partial(score, stop=level), partial(inside, level=level)
         unit, scores = move(unit[chosen], scores[chosen], evaluate, target, rng, moves)
         if level == 1:
             return Descent(unit, scores, volume, variance)

@@ -98,7 +98,9 @@ RECORDS = {
     "Span": Record(Span, "runs mean patterns"),
     "Subspace": Record(Subspace, "runs weights scores residual_scale"),
     "Basis": Record(Basis, "ensemble span subspace rotated"),
-    "Misfit": Record(Misfit, "loadings target inflation reconstruction_error normaliser band"),
+    "Misfit": Record(
+        Misfit, "loadings target variance_factors reconstruction_error normaliser band"
+    ),
     "Kernel": Record(Kernel, "scale anchors weights triangle variance nugget"),
     "Fold": Record(Fold, "held_out subspace mean variance slope"),
     "Emulator": Record(

@@ -1,7 +1,7 @@
 """A rehearsal of the whole analysis, with held-out runs standing in for the observations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,14 @@ from bayes_basis._threads import single_threaded_blas
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
 from bayes_basis.basis.selection import RISK
-from bayes_basis.data import Alignment, Ensemble, Observations
+from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators import Emulator, fit_emulator
 from bayes_basis.emulators.groups import assign_folds, find_groups
-from bayes_basis.matching.match import Bound, Match, check_bound, overreach
-from bayes_basis.matching.nroy import POPULATION, prior_population
-from bayes_basis.matching.yardstick import Yardstick
 from bayes_basis.parameters.space import CONSTRAINED, contraction, fill_cube
+from bayes_basis.problem import Domain, Problem
+from bayes_basis.problem.bounds import Bound, check_bound, reconstruction_ratio
+from bayes_basis.problem.experiment import Experiment
+from bayes_basis.problem.null import NullDistribution
 
 _SURVEY = 2**13  # prior points that measure each NROY share
 
@@ -131,7 +132,7 @@ def rehearse(
     def trials() -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
         for train, held_out in splits:
             emulator = fit_emulator(train, experiment, **{"rotate": False, **options})
-            yield from _trials(emulator, experiment.align(train), held_out, bound, rng)
+            yield from _trials(emulator, experiment, held_out, bound, rng)
 
     total = sum(held_out.n_runs for _, held_out in splits)
     cases, estimates = zip(*progress(trials(), "Rehearsing", total), strict=True)
@@ -155,19 +156,32 @@ def _splits(
         yield ensemble.select(folds != fold), ensemble.select(chosen[folds[chosen] == fold])
 
 
+@dataclass(frozen=True, eq=False)
+class _Simulated(Experiment):
+    """An experiment whose z is known only in whitened coordinates."""
+
+    geometry: Geometry = field()
+    null: NullDistribution = field()
+
+
 def _trials(
     emulator: Emulator,
-    alignment: Alignment,
+    observations: Observations,
     held_out: Ensemble,
     bound: Bound,
     rng: np.random.Generator,
 ) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    alignment = observations.align(emulator.ensemble)
     span, space, factor = emulator.basis.span, emulator.ensemble.space, alignment.factor()
     fields = alignment.observe(emulator.ensemble.layout.flatten(held_out.outputs))
     if np.isnan(fields).any():
         raise ValueError("The runs in `test` lack observed cells that `ensemble` has. Mask those.")
     geometries = Geometry.split(span.whiten(alignment, factor, fields), len(span), factor)
-    yardstick, d = Yardstick.measure(emulator, geometries[0]), len(space.names)
+    null, d, domain = (
+        NullDistribution.measure(emulator, geometries[0]),
+        len(space.names),
+        Domain(space),
+    )
     survey, moments = space.from_unit(fill_cube(_SURVEY, d, rng)), None
 
     for run, values, clean in zip(
@@ -176,28 +190,31 @@ def _trials(
         geometry, truth = _add_noise(clean, rng), values[None, :d]
         case = {"run": run, "terminal": True, "ruled_out": True, "fraction": 0.0}
         posterior = np.empty((0, d))
-        if overreach(bound, RISK, yardstick, geometry) < 1:
+        if reconstruction_ratio(bound, RISK, null, geometry) < 1:
+            experiment = _Simulated(emulator, observations, values[d:], geometry, null)
             with single_threaded_blas():
-                match = Match(emulator, values[d:], yardstick.misfit(geometry))
-                start, allowed = prior_population(space, None, POPULATION, rng)
-                search = match.search(start, allowed, rng)
-                match = match.inflated(search).bounded(bound, RISK, yardstick, geometry, start)
-                if (match.misfit.inflation > 1).any():
-                    search = match.search(start, allowed, rng)
-            posterior = search.unit[-1]
-            posterior = posterior[match.quadratic(space.from_unit(posterior)) <= match.limit]
-            moments = moments if moments and not space.controls else match.moments(survey)
+                problem = Problem.fit(observations, [(experiment,)], domain, rng)
+                rule, posterior = problem.rule(bound, domain, rng), problem.best_fits
+                if (problem.corrections.variance_factors > 1).any():
+                    posterior = problem.search(domain, rng).unit[-1]
+            posterior = posterior[rule.score(space.from_unit(posterior)) <= 1]
+            moments = moments if moments and not space.controls else problem.moments(survey)[0]
+            misfit, threshold = rule.tolerances[0][0]
             case |= {
                 "terminal": False,
-                "ruled_out": bool(match.quadratic(truth)[0] > match.limit),
-                "fraction": float(np.mean(match.misfit.terms(*moments)[0] <= match.limit)),
+                "ruled_out": bool(rule.score(truth)[0] > 1),
+                "fraction": float(np.mean(misfit.terms(*moments)[0] <= threshold)),
             }
         yield case, _estimates(emulator, run, truth[0], posterior)
 
 
 def _add_noise(geometry: Geometry, rng: np.random.Generator) -> Geometry:
     """Whitened noise is standard normal, so it needs no field."""
-    outside = rng.noncentral_chisquare(geometry.spare, geometry.outside) if geometry.spare else 0.0
+    outside = (
+        rng.noncentral_chisquare(geometry.n_outside, geometry.outside)
+        if geometry.n_outside
+        else 0.0
+    )
     return replace(geometry, observed=rng.normal(geometry.observed), outside=float(outside))
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pymc as pm
 import pytest
+from bayes_basis.matching.yardstick import Yardstick
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 import bayes_basis as bb
 from bayes_basis.basis.theorem import build_misfit, differentiate, triangularise
-from bayes_basis.matching.yardstick import Yardstick
 
 seeds = st.integers(0, 2**31)
 
@@ -28,14 +28,14 @@ def problem(seed, q, size, orthogonal):
     z, normaliser = rng.normal(size=size), np.linalg.slogdet(2 * np.pi * w)[1]
     frame, loadings = triangularise(np.linalg.solve(root, vectors.T).T)
     misfit = build_misfit(frame, loadings, np.linalg.solve(root, z), normaliser)
-    misfit = misfit._replace(inflation=rng.uniform(1, 3, q))
+    misfit = misfit._replace(variance_factors=rng.uniform(1, 3, q))
     return misfit, vectors, w, z, rng.normal(size=q), rng.lognormal(size=q)
 
 
 @given(seeds, st.integers(1, 6), st.integers(1, 12), st.booleans())
 def test_terms_and_likelihood_are_the_dense_ones(seed, q, size, orthogonal):
     misfit, vectors, w, z, mean, variance = problem(seed, q, size, orthogonal)
-    total, gap = (vectors.T * variance * misfit.inflation) @ vectors + w, z - mean @ vectors
+    total, gap = (vectors.T * variance * misfit.variance_factors) @ vectors + w, z - mean @ vectors
     terms = misfit.terms(mean[None], variance[None])
     assert terms[0] + misfit.reconstruction_error == pytest.approx(
         gap @ np.linalg.solve(total, gap)
@@ -55,7 +55,7 @@ def test_derivatives_match_finite_differences(seed, q, size, orthogonal):
         up, down = (np.array(misfit.terms(mean + s * dm, variance + s * dv)) for s in (1, -1))
         return (up - down) / 2e-6
 
-    by_variance = misfit.inflation * np.array([-(found.pull**2), found.information])
+    by_variance = misfit.variance_factors * np.array([-(found.pull**2), found.information])
     np.testing.assert_allclose(slopes(steps, still)[0], -2 * found.pull, 1e-5, 1e-6)
     np.testing.assert_allclose(slopes(still, steps), by_variance, 1e-5, 1e-6)
 

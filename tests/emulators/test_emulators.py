@@ -156,10 +156,10 @@ def test_exceedance_example_of_section_3_2(correlation):
     vectors, outputs = np.linalg.cholesky(covariance).T, run(DESIGN)[:, :2]
     ensemble = bb.Ensemble(DESIGN, outputs - outputs.mean(axis=0), PRIORS)
     fitted = bb.fit_emulator(ensemble, basis=vectors, method="paper")
-    kernel, point = fitted.kernel, POINTS[:1]
-    variance = kernel.moments(ensemble.space.inputs(point.values))[1][0]
-    standard = kernel._replace(weights=0 * kernel.weights, variance=kernel.variance / variance)
-    found = replace(fitted, kernel=standard).probability(
+    point = POINTS[:1]
+    flat = replace(fitted.predictor, outputs=0 * fitted.predictor.outputs)
+    standard = flat.scaled(1 / flat.moments(ensemble.space.inputs(point.values))[1][0])
+    found = replace(fitted, predictor=standard).probability(
         point, lambda field: (field > 1.5).all(field.dims[-1]), 200_000, random_seed=0
     )
     exact = multivariate_normal.cdf([-1.5, -1.5], cov=covariance)

@@ -76,12 +76,13 @@ def test_alarms_over_many_vectors_and_inputs(shift):
 
 
 def test_overconfidence_and_fallbacks_are_named(emulator):
-    kernel = emulator.kernel
-    narrow = replace(emulator, kernel=kernel._replace(variance=kernel.variance / 9))
+    narrow = replace(emulator, predictor=emulator.predictor.scaled(1 / 9))
     assert "overconfident" in narrow.validate(ensemble(100, 1)).problems[0]
-    scale, nugget = kernel.scale.copy(), kernel.nugget.copy()
-    *scale[1], nugget[1], _ = np.exp(constant_variance(3))
-    failed = replace(emulator, kernel=kernel._replace(scale=scale, nugget=nugget))
+    hyperparameters = emulator.predictor.hyperparameters.copy()
+    hyperparameters[1] = constant_variance(3)
+    failed = replace(
+        emulator, predictor=replace(emulator.predictor, hyperparameters=hyperparameters)
+    )
     assert "vector 2, which fell back" in failed.validate().problems[0]
 
 

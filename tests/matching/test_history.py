@@ -58,7 +58,7 @@ def test_the_named_bounds_follow_their_formulas(bump):
     def match(bound):
         return bb.history_match(bump.emulator, bump.observations, bound=bound)
 
-    misfit, q = bump.nroy.waves[0].match.misfit, bump.emulator.basis.n_vectors
+    misfit, q = bump.nroy.problem.misfits[0], bump.emulator.basis.n_vectors
     error, total = misfit.reconstruction_error, stats.chi2.ppf(0.995, 160)
     assert match("field").threshold == pytest.approx(total)
     assert match("coefficient").threshold == pytest.approx(error + stats.chi2.ppf(0.995, q))
@@ -76,7 +76,7 @@ def test_the_pragmatic_bound_is_the_maximum_in_equation_18():
     emulator = bb.fit_emulator(ensemble, observations, n_vectors=2, method="paper")
     nroy = bb.history_match(emulator, observations, bound="pragmatic")
 
-    least = emulator.kernel.moments(rng.random((20_000, 2)) - 0.5)[1].min(axis=0)
+    least = emulator.predictor.moments(rng.random((20_000, 2)) - 0.5)[1].min(axis=0)
     angles = np.linspace(0, np.pi, 2000)
     edge = np.sqrt(stats.chi2.ppf(0.995, 400)) * np.column_stack([np.cos(angles), np.sin(angles)])
     assert nroy.threshold == pytest.approx((edge**2 / (1 + least)).sum(axis=1).max(), rel=0.02)
@@ -176,12 +176,11 @@ def test_bad_arguments_are_named(bump):
         bump.nroy.sample(0)
 
 
-def test_a_per_cell_emulator_is_matched_cell_by_cell_but_not_calibrated(bump):
+def test_a_per_cell_emulator_is_matched_cell_by_cell(bump):
     emulator = bb.fit_cell_emulator(bump.ensemble)
     nroy = bb.history_match(emulator, bump.observations)
     assert nroy.threshold == bb.match_cells(emulator, bump.observations).threshold
     assert nroy.contains(bump.truth).all()
     with pytest.raises(ValueError, match="needs a basis"):
         bb.history_match(emulator, bump.observations, bound="field")
-    with pytest.raises(TypeError, match="fit_emulator"):
-        bb.calibrate(emulator, bump.observations)
+    assert pickle.loads(pickle.dumps(nroy)).contains(bump.truth).all()

@@ -8,54 +8,57 @@ which ignores correlations. A value that combines cells takes the largest emulat
 any correlation between them could give.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.stats import chi2, norm
 
 from bayes_basis._batches import batches
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.selection import RISK
-from bayes_basis.cov import Covariance
+from bayes_basis.cov import Cells, Covariance
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.lazy import fetch
 from bayes_basis.emulators import FieldEmulator
-from bayes_basis.matching.wave import Wave, credible_errors
-from bayes_basis.matching.yardstick import tail_quantile
+from bayes_basis.emulators.model import Cellwise
+from bayes_basis.parameters import ParameterSpace
+from bayes_basis.problem.experiment import credible_errors
+from bayes_basis.problem.null import tail_quantile
 
-type Summary = Literal["mean", "rms"] | None
+type Pooling = Literal["mean", "rms"] | None
 
 _BATCH = 2**21  # numbers in one array
 _FIRST_CELLS, _MOST_CELLS = 16, 1024  # that are tested together
 _DRAWS, _DRAWN_VALUES = 4000, 2e7  # of observation error, over all the held-out runs
 
 
-class Target(NamedTuple):
+class ObservedValues(NamedTuple):
     """The values observed of one field in one experiment, the most telling first."""
 
     field: str
-    setting: Floats
+    controls: Floats
     operator: sparse.csr_array
     values: Floats
     error: Floats  # variances
     discrepancy: Floats
-    draw: Callable[[int, np.random.Generator], Floats]  # error plus discrepancy
+    covariance: Covariance  # of error plus discrepancy, at the `cells` that `pick` makes them from
+    cells: Cells
+    pick: sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)
-class CellWave(Wave):
-    """A wave that bounds the `nth` largest Iᵢ(x), or their root mean square. See `match_cells`."""
+class CellRule:
+    """A rule that bounds the `nth` largest Iᵢ(x), or their root mean square. See `match_cells`."""
 
-    emulator: FieldEmulator
-    observations: Observations
-    targets: tuple[Target, ...]
+    space: ParameterSpace
+    cellwise: Cellwise
+    targets: tuple[ObservedValues, ...]
     nth: int
-    summary: Summary
-    cutoff: float
+    summary: Pooling
+    threshold: float
 
     @classmethod
     def of(
@@ -63,16 +66,16 @@ class CellWave(Wave):
         emulator: FieldEmulator,
         observations: Observations,
         nth: int,
-        summary: Summary,
-        cutoff: float,
-    ) -> "CellWave":
-        """The wave whose targets are those of `observations`."""
+        summary: Pooling,
+        threshold: float,
+    ) -> "CellRule":
+        """The rule whose targets are those of `observations`."""
         targets = tuple(_targets(emulator, observations, average=summary == "mean"))
-        return cls(emulator, observations, targets, nth, summary, cutoff)
+        return cls(emulator.ensemble.space, emulator.cellwise, targets, nth, summary, threshold)
 
     @property
-    def threshold(self) -> float:
-        return self.cutoff
+    def names(self) -> tuple[str, ...]:
+        return self.space.names
 
     @property
     def size(self) -> int:
@@ -96,15 +99,8 @@ class CellWave(Wave):
                     break
         return result
 
-    def score(self, values: Floats, limit: float = np.inf) -> Floats:
-        return self.implausibility(values, limit * self.cutoff) / self.cutoff
-
-    def field_scores(self, values: Floats) -> pd.DataFrame:
-        scores = {}
-        for name in dict.fromkeys(target.field for target in self.targets):
-            alone = replace(self, targets=tuple(t for t in self.targets if t.field == name))
-            scores[name] = replace(alone, nth=min(self.nth, alone.size)).score(values)
-        return pd.DataFrame(scores)
+    def score(self, values: Floats, stop: float = np.inf) -> Floats:
+        return self.implausibility(values, stop * self.threshold) / self.threshold
 
     def nominal_threshold(self) -> float:
         """The bound if all errors are Gaussian. That on the nth largest suits any correlation."""
@@ -112,15 +108,16 @@ class CellWave(Wave):
             return float(np.sqrt(chi2.isf(RISK, self.size) / self.size))
         return max(3.0, float(norm.isf(RISK * self.nth / (2 * self.size))))
 
-    def held_out_threshold(self, rng: np.random.Generator) -> float:
+    def held_out_threshold(self, emulator: FieldEmulator, rng: np.random.Generator) -> float:
         """What held-out runs, observed with error, pass with probability `RISK`."""
-        ensemble, found = self.emulator.ensemble, []
+        ensemble, found = emulator.ensemble, []
         repeats = max(1, int(min(_DRAWS, _DRAWN_VALUES / self.size) // ensemble.n_runs))
-        for runs, mean, variance in self.emulator.left_out_moments(np.arange(ensemble.n_runs)):
+        for runs, mean, variance in emulator.left_out_moments(np.arange(ensemble.n_runs)):
             errors, sd = fetch(ensemble.matrix[runs]) - mean, np.sqrt(variance)
             tally = np.zeros((repeats * len(runs), self.nth))
             for target in self.targets:
-                noise = target.draw(len(tally), rng).reshape(repeats, len(runs), -1)
+                noise = target.covariance.sample(target.cells, len(tally), rng) @ target.pick.T
+                noise = noise.reshape(repeats, len(runs), -1)
                 squares = (noise + errors @ target.operator.T) ** 2
                 squares /= (sd @ abs(target.operator).T) ** 2 + target.error + target.discrepancy
                 tally = self._absorb(tally, squares.reshape(len(tally), -1))
@@ -133,7 +130,7 @@ class CellWave(Wave):
             return tally + squares.sum(axis=1, keepdims=True) / self.size
         return np.partition(np.hstack([tally, squares]), -self.nth, axis=1)[:, -self.nth :]
 
-    def _blocks(self) -> Iterator[tuple[Target, slice]]:
+    def _blocks(self) -> Iterator[tuple[ObservedValues, slice]]:
         """Few values at first, as they rule out most points."""
         for target in self.targets:
             start, width = 0, _FIRST_CELLS
@@ -141,15 +138,17 @@ class CellWave(Wave):
                 yield target, slice(start, start + width)
                 start, width = start + width, min(4 * width, _MOST_CELLS)
 
-    def _moments(self, target: Target, rows: slice, values: Floats) -> tuple[Floats, Floats]:
-        inputs = self.emulator.ensemble.space.inputs(values, target.setting)
+    def _moments(
+        self, target: ObservedValues, rows: slice, values: Floats
+    ) -> tuple[Floats, Floats]:
+        inputs = self.space.inputs(values, target.controls)
         operator = target.operator[rows]
         if operator.nnz == operator.shape[0] and (operator.data == 1).all():
-            return self.emulator.field_moments(inputs, operator.indices.astype(np.intp))
+            return self.cellwise.moments(inputs, operator.indices.astype(np.intp))
         cells: Ints = np.unique(operator.indices).astype(np.intp)
         mean, sd = np.zeros((2, len(inputs), operator.shape[0]))
         for part in (cells[batch] for batch in batches(len(cells), len(inputs), _BATCH)):
-            means, variances = self.emulator.field_moments(inputs, part)
+            means, variances = self.cellwise.moments(inputs, part)
             weights = operator[:, part].T
             mean += means @ weights
             sd += np.sqrt(variances) @ abs(weights)
@@ -158,7 +157,7 @@ class CellWave(Wave):
 
 def _targets(
     emulator: FieldEmulator, observations: Observations, *, average: bool
-) -> Iterator[Target]:
+) -> Iterator[ObservedValues]:
     ensemble = emulator.ensemble
     spread = fetch(np.ptp(ensemble.matrix, axis=0))
     for setting, experiment in observations.experiments():
@@ -169,7 +168,9 @@ def _targets(
             yield max(options, key=lambda target: np.sum(target.error + target.discrepancy))
 
 
-def _target(view: Alignment, name: str, setting: Floats, spread: Floats, average: bool) -> Target:
+def _target(
+    view: Alignment, name: str, controls: Floats, spread: Floats, average: bool
+) -> ObservedValues:
     cells, part, total = view.cells(name), view.fields[name], view.covariances()[name]
     operator, weights = view.operator[part], np.full((1, cells.size), 1 / cells.size)
 
@@ -191,12 +192,14 @@ def _target(view: Alignment, name: str, setting: Floats, spread: Floats, average
     else:
         order = np.argsort(-(abs(operator) @ spread) / np.sqrt(error + discrepancy), kind="stable")
         pick = sparse.eye_array(cells.size, format="csr")[order]
-    return Target(
+    return ObservedValues(
         name,
-        setting,
+        controls,
         pick @ operator,
         pick @ view.values[part],
         error[order],
         discrepancy[order],
-        lambda n, rng: total.sample(cells, n, rng) @ pick.T,
+        total,
+        cells,
+        pick,
     )

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import chi2, ncx2
 
 from bayes_basis._types import Floats
-from bayes_basis.basis import Geometry, Misfit
+from bayes_basis.basis import Geometry, Misfit, Subspace
 from bayes_basis.basis.subspace import Projector
 from bayes_basis.emulators import Emulator
 from bayes_basis.emulators.held_out import HeldOut
@@ -24,26 +24,27 @@ _FALSE_ALARM = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Yardstick:
+class NullDistribution:
     """An emulator's cross-validation as seen through one W. It does not depend on z.
 
     Attributes
     ----------
-    outside_variance
-        What a new run adds outside the span of the ensemble, as a multiple of W.
-    reach
+    outside, remainder
+        Their product is what a new run adds outside the span of the runs, as a multiple of W.
+    most_reconstruction_error
         The largest reconstruction error that is not the terminal case, before that allowance.
     quadratics : (runs, draws)
         A sample of I(x) − R at the true x.
     rank
         The degrees of freedom of I(x) − R.
     shrinkage
-        What the emulator's caution multiplies I(x) − R by, on average, if its variances are right.
+        What the added variance multiplies I(x) − R by, on average, if its variances are right.
     """
 
     projector: Projector
-    outside_variance: float
-    reach: float
+    outside: float
+    remainder: float
+    most_reconstruction_error: float
     quadratics: Floats
     rank: int
     shrinkage: float
@@ -54,30 +55,43 @@ class Yardstick:
         projector = emulator.basis.subspace.projector(geometry.rows)
         rank = min(len(projector.loadings), geometry.rows.shape[1])
         unexplained = np.concatenate([runs.unexplained for runs in held_out]).mean()
-        outside = float(max(unexplained, 0.0) / max(geometry.spare, 1)) if emulator.robust else 0.0
+        remainder, added = (
+            remainder_size(emulator.basis.subspace, geometry),
+            emulator.corrections.added,
+        )
+        if (outside := emulator.corrections.outside) is None:
+            outside = max(unexplained, 0.0) / max(geometry.n_outside, 1) / remainder
         worst = _FAR_BEYOND * max(runs.reconstruction_errors.max() for runs in held_out)
 
         rng = np.random.default_rng(0)  # a fixed quadrature, so that bounds are reproducible
         repeats = -(-_DRAWS // emulator.ensemble.n_runs)
         quadratics, expected = [], []
-        for errors, _, noise, spread in (runs.standardised(emulator.caution) for runs in held_out):
+        for errors, _, noise, spread in (runs.standardised(added) for runs in held_out):
             draws = noise @ rng.standard_normal((len(noise), noise.shape[2], repeats))
             quadratics.append(np.sum((errors[..., None] + draws) ** 2, axis=1))
             total = np.sum(noise**2, axis=(1, 2)) + np.sum(spread**2, axis=(1, 2))
             expected.append(total / min(noise.shape[1:]))
-        reach = _noisy_norm(max(geometry.size - rank, 1), worst)
-        shrinkage = float(np.concatenate(expected).mean()) if emulator.caution else 1.0
+        most = _noisy_norm(max(geometry.size - rank, 1), worst)
+        shrinkage = float(np.concatenate(expected).mean()) if added else 1.0
         order = np.argsort(np.concatenate([fold.held_out for fold in emulator.folds]))
-        return cls(projector, outside, reach, np.concatenate(quadratics)[order], rank, shrinkage)
+        return cls(
+            projector,
+            float(outside),
+            remainder,
+            most,
+            np.concatenate(quadratics)[order],
+            rank,
+            shrinkage,
+        )
 
     def misfit(self, geometry: Geometry) -> Misfit:
-        return self.projector.misfit(geometry, self.outside_variance)
+        return self.projector.misfit(geometry, self.outside * self.remainder)
 
-    def overreach(self, geometry: Geometry) -> float:
+    def reconstruction_ratio(self, geometry: Geometry) -> float:
         """The reconstruction error over the largest allowed: above 1 is the terminal case."""
-        return self.projector.misfit(geometry).reconstruction_error / self.reach
+        return self.projector.misfit(geometry).reconstruction_error / self.most_reconstruction_error
 
-    def bound(self, risk: float, near: Geometry | None = None) -> float:
+    def threshold(self, risk: float, near: Geometry | None = None) -> float:
         """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q.
 
         With `near`, it must also hold among the third of the runs that are closest to its z.
@@ -88,6 +102,13 @@ class Yardstick:
             distances = np.sum((near.rows[: len(self.quadratics)] - near.observed) ** 2, axis=1)
             samples.append(self.quadratics[distances <= np.quantile(distances, 1 / 3)])
         return max(floor, *(tail_quantile(sample, risk) for sample in samples))
+
+
+def remainder_size(subspace: Subspace, geometry: Geometry) -> float:
+    """The trace of Var[ε] over W, for each direction outside the span. It is never zero."""
+    rows = geometry.rows
+    trace = np.sum(subspace.residual_root(rows) ** 2) + 1e-20 * np.sum(rows**2) / len(rows)
+    return float(trace + 1e-150) / max(geometry.n_outside, 1)
 
 
 def tail_quantile(sample: Floats, risk: float) -> float:

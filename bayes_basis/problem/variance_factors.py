@@ -7,6 +7,7 @@ simulator that cannot reach z is still caught.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import minimize
@@ -15,6 +16,7 @@ from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.theorem import differentiate
+from bayes_basis.problem.density import Moments, independent_log_likelihood
 
 _CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0
 
@@ -25,17 +27,21 @@ def ceilings(skill: Floats) -> Floats:
 
 
 def fit_factors(
-    misfit: Misfit, mean: Floats, variance: Floats, log_weights: Floats, largest: Floats
+    misfits: Sequence[Misfit], moments: Moments, log_weights: Floats, largest: Floats
 ) -> Floats:
-    """The factors on `variance`, from coefficient moments at a weighted sample of the prior."""
+    """The factors, from each experiment's moments at a weighted sample of the prior."""
 
     def objective(log_factors: Floats) -> tuple[float, Floats]:
-        inflated = misfit._replace(inflation=np.exp(log_factors))
-        quadratic, log_det = inflated.terms(mean, variance)
-        logs = log_weights - 0.5 * (quadratic + log_det)
+        inflated = [misfit._replace(variance_factors=np.exp(log_factors)) for misfit in misfits]
+        logs = log_weights + independent_log_likelihood(inflated, moments)
         weights = np.exp(logs - logs.max())
-        slope = _mean_slope(inflated, mean, variance, weights / weights.sum())
-        return 0.5 * log_factors.sum() - logs.max() - math.log(weights.sum()), 0.5 - slope
+        slope = sum(
+            _mean_slope(misfit, *each, weights / weights.sum())
+            for misfit, each in zip(inflated, moments, strict=True)
+        )
+        return 0.5 * log_factors.sum() - logs.max() - math.log(weights.sum()), 0.5 - np.asarray(
+            slope
+        )
 
     bounds = [(0.0, top) for top in np.log(largest)]
     # From below and from above: a poor fit near the runs can hide a good one far from them.
@@ -54,4 +60,4 @@ def _mean_slope(misfit: Misfit, mean: Floats, variance: Floats, weights: Floats)
         point = differentiate(misfit, mean[p], variance[p])
         for k in range(len(slope)):
             slope[k] += weights[p] * variance[p, k] * (point.pull[k] ** 2 - point.information[k])
-    return 0.5 * slope * misfit.inflation
+    return 0.5 * slope * misfit.variance_factors

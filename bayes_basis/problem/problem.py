@@ -1,0 +1,274 @@
+"""`Problem`: an emulator, observations and every correction of variance, as one value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from bayes_basis._display import Summary, count, names, representations
+from bayes_basis._progress import progress
+from bayes_basis._types import Floats, Seed
+from bayes_basis.basis import Geometry, Misfit
+from bayes_basis.basis.selection import RISK
+from bayes_basis.data import Ensemble, Observations
+from bayes_basis.emulators import CellEmulator, Corrections, Emulator, Validation
+from bayes_basis.parameters import ParameterSpace
+from bayes_basis.parameters.space import Points, read_columns
+from bayes_basis.problem.bounds import Bound, check_bound, threshold_of
+from bayes_basis.problem.density import independent_log_likelihood, joint_terms
+from bayes_basis.problem.diagnosis import empty_space, reachable
+from bayes_basis.problem.domain import POPULATION, Domain, Restriction
+from bayes_basis.problem.experiment import Experiment, credible_errors, experiments_of
+from bayes_basis.problem.fingerprint import fingerprint
+from bayes_basis.problem.null import remainder_size
+from bayes_basis.problem.rules import FieldRule, Tolerance, screening_order
+from bayes_basis.problem.variance_factors import ceilings, fit_factors
+from bayes_basis.search.populations import Tempered, temper
+
+
+def _summary(problem: "Problem") -> Summary:
+    emulator, experiments = problem.emulator, problem.alternatives[0]
+    cells = count(sum(each.alignment.size for each in experiments), "cell")
+    facts = {
+        "parameters": names(problem.space.names),
+        "emulator": f"{count(emulator.basis.n_vectors, 'vector')} from "
+        + count(emulator.ensemble.n_runs, "run"),
+        "observed": f"{cells} in {count(len(experiments), 'experiment')}",
+        "learned errors": names(problem.observations.unknowns()),
+    }
+    return Summary("Calibration problem", {**facts, **problem.corrections.summary().facts})
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What history matching and calibration both work from. Make one with `Problem.of`.
+
+    Attributes
+    ----------
+    emulator, observations
+    corrections
+        All five, as numbers.
+    alternatives
+        For each credible value of the errors, the experiments. Known errors have one value.
+    best_fits : (points, d)
+        Prior quantiles at which the search for the best fit ended.
+    """
+
+    emulator: Emulator
+    observations: Observations
+    corrections: Corrections
+    alternatives: tuple[tuple[Experiment, ...], ...]
+    best_fits: Floats
+
+    __repr__, _repr_html_ = representations(_summary)
+
+    @classmethod
+    def of(
+        cls,
+        emulator: Emulator | CellEmulator,
+        observations: Observations,
+        within: Restriction | None = None,
+        *,
+        bound: Bound = "calibrated",
+        random_seed: Seed = 0,
+    ) -> Self:
+        """Set the emulator against the observations, and estimate the last two corrections.
+
+        Parameters
+        ----------
+        emulator, observations
+        within
+            The NROY space of earlier waves, outside which the emulator is not relied on.
+        bound
+            As for `history_match`. Here it only decides what counts as the terminal case.
+        random_seed
+            For the search. The default is fixed, so that the same inputs give the same problem.
+
+        Raises
+        ------
+        TerminalCaseError
+            If no coefficients on the basis reproduce the observations.
+        """
+        emulator = basis_emulator(emulator)
+        check_arguments(emulator.ensemble, observations, within)
+        check_bound(bound)
+        alternatives = [
+            experiments_of(emulator, observations.fix(errors))
+            for errors in credible_errors(observations)
+        ]
+        domain = Domain(emulator.ensemble.space, within)
+        rng = np.random.default_rng(random_seed)
+        return cls.fit(observations, reachable(alternatives, bound), domain, rng)
+
+    @classmethod
+    def fit(
+        cls,
+        observations: Observations,
+        alternatives: Sequence[tuple[Experiment, ...]],
+        domain: Domain,
+        rng: np.random.Generator,
+    ) -> Self:
+        """`of`, for experiments that have been checked: search, then set the variance factors."""
+        emulator, d = alternatives[0][0].emulator, len(domain.space.names)
+        wanted, ones = emulator.corrections.variance_factors, np.ones(emulator.basis.n_vectors)
+        outside = np.array([each.null.outside for each in alternatives[0]])
+        corrections = replace(emulator.corrections, outside=outside, variance_factors=ones)
+        draft = cls(emulator, observations, corrections, tuple(alternatives), np.empty((0, d)))
+        factors, best_fits = ones * (wanted or 1), []
+        for experiments in progress(alternatives, "Searching"):
+            single = replace(draft, alternatives=(experiments,))
+            search = single.search(domain, rng)
+            best_fits.append(search.unit[-1])
+            if wanted is None:
+                unit, log_weights = search.pooled()
+                moments = single.moments(domain.space.from_unit(unit))
+                found = fit_factors(single.misfits, moments, log_weights, ceilings(emulator.skill))
+                factors = np.maximum(factors, found)
+        corrections = replace(corrections, variance_factors=factors)
+        return replace(draft, corrections=corrections, best_fits=np.vstack(best_fits))
+
+    @property
+    def space(self) -> ParameterSpace:
+        """The parameters and their priors."""
+        return self.emulator.ensemble.space
+
+    def implausibility(self, points: Points) -> Floats:
+        """I(x): the squared distance of the observations from each prediction, in its variance.
+
+        It covers all the experiments together. Errors that have priors are read from the columns
+        of `points` that bear their names, such as ``error_sd``.
+        """
+        return self._terms(points)[0]
+
+    def log_likelihood(self, points: Points) -> Floats:
+        """log p(z | x), with the emulator's error integrated out. See `implausibility`."""
+        return -0.5 * self._terms(points).sum(axis=0)
+
+    def validate(self, ensemble: Ensemble | None = None) -> Validation:
+        """`Emulator.validate`, for the variance that matching and calibration use."""
+        emulator = self.emulator.as_calibrated(self.corrections.variance_factors)
+        return emulator.validate(ensemble, self.observations)
+
+    def fix(self, errors: Mapping[str, float]) -> Self:
+        """The problem with numbers for all of its unknown errors, and the same corrections."""
+        observations = self.observations.fix(errors)
+        experiments = experiments_of(self.emulator, observations)
+        return replace(self, observations=observations, alternatives=(experiments,))
+
+    def is_of(self, emulator: Emulator, observations: Observations) -> bool:
+        """Whether these are the emulator and the observations, or equal copies of them."""
+        if emulator is self.emulator and observations is self.observations:
+            return True
+        alike = np.array_equal(emulator.mean_variance, self.emulator.mean_variance)
+        return alike and fingerprint(emulator, observations) == self.fingerprint
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for equal emulators and observations, even after saving and loading."""
+        return fingerprint(self.emulator, self.observations)
+
+    @cached_property
+    def controls(self) -> Floats:
+        """Those of each experiment, (experiments, controls)."""
+        return np.array([each.controls for each in self.alternatives[0]])
+
+    @cached_property
+    def misfits(self) -> list[Misfit]:
+        """Theorem 1 for each experiment, under the first value of the errors."""
+        return [self.misfit(e, each.geometry) for e, each in enumerate(self.alternatives[0])]
+
+    def misfit(self, e: int, geometry: Geometry) -> Misfit:
+        """Theorem 1 for experiment `e`, under the errors that gave `geometry`."""
+        subspace, own = self.emulator.basis.subspace, self.alternatives[0][e]
+        same = geometry.rows is own.geometry.rows
+        projector = own.null.projector if same else subspace.projector(geometry.rows)
+        outside = self.corrections.outside[e] * remainder_size(subspace, geometry)
+        misfit = projector.misfit(geometry, outside)
+        return misfit._replace(variance_factors=self.corrections.variance_factors)
+
+    def moments(self, values: Floats) -> list[tuple[Floats, Floats]]:
+        """For each experiment, the coefficients' means and variances before the factors."""
+        predictor = self.emulator.widened
+        return [predictor.moments(self.space.inputs(values, each)) for each in self.controls]
+
+    def search(
+        self, domain: Domain, rng: np.random.Generator, moves: float = 1, size: int = POPULATION
+    ) -> Tempered:
+        """Temper from the prior to the posterior, with the experiments taken as independent."""
+
+        def log_likelihood(unit: Floats) -> Floats:
+            kept, result = domain.allows(unit), np.full(len(unit), -np.inf)
+            moments = self.moments(self.space.from_unit(unit[kept]))
+            result[kept] = independent_log_likelihood(self.misfits, moments)
+            return result
+
+        return temper(log_likelihood, domain.population(size, rng), rng, moves)
+
+    def rule(self, bound: Bound, domain: Domain, rng: np.random.Generator) -> FieldRule:
+        """The rule that keeps what is not implausible under `bound`."""
+        emulator, risk, rows = self.emulator, RISK / len(self.controls), []
+        least = np.zeros((len(self.controls), emulator.basis.n_vectors))
+        if bound == "pragmatic":
+            sample = self.space.from_unit(domain.population(POPULATION, rng))
+            sample = np.vstack([sample, emulator.ensemble.values[:, : sample.shape[1]]])
+            least = np.array([variance.min(axis=0) for _, variance in self.moments(sample)])
+        for e, experiments in enumerate(zip(*self.alternatives, strict=True)):
+            row = []
+            for each in experiments:
+                misfit, later = self.misfit(e, each.geometry), domain.within is not None
+                given = each.null, each.geometry, misfit, least[e]
+                row.append(Tolerance(misfit, threshold_of(bound, risk, *given, later=later)))
+            rows.append(tuple(row))
+        variance = emulator.mean_variance + emulator.widened.added
+        order = screening_order(rows[0][0], emulator.basis.subspace.scores, variance)
+        return FieldRule(self.space, emulator.widened, self.controls, tuple(rows), order)
+
+    def checked_rule(self, bound: Bound, domain: Domain, rng: np.random.Generator) -> FieldRule:
+        """`rule`, or an `EmptyNROYError` if it keeps nothing of the `domain`."""
+        rule = self.rule(bound, domain, rng)
+        if (best := domain.nearest_miss(rule, self.best_fits, rng)) is not None:
+            raise empty_space(rule, self.alternatives[0], bound, self.space.from_unit(best))
+        return rule
+
+    def _terms(self, points: Points) -> Floats:
+        """I(x), and the rest of −2 log p(z | x), at each point."""
+        values, predictor = self.space.values(points, controls=False), self.emulator.widened
+        if not (unknowns := list(self.observations.unknowns())):
+            return joint_terms(self.misfits, predictor, self.space, self.controls, values)
+        distinct, which = np.unique(read_columns(points, unknowns), axis=0, return_inverse=True)
+        terms = np.empty((2, len(values)))
+        for i, errors in enumerate(distinct):
+            known = self.observations.fix(dict(zip(unknowns, errors, strict=True)))
+            experiments = enumerate(experiments_of(self.emulator, known))
+            misfits = [self.misfit(e, each.geometry) for e, each in experiments]
+            own = which == i
+            terms[:, own] = joint_terms(misfits, predictor, self.space, self.controls, values[own])
+        return terms
+
+
+def basis_emulator(emulator: object) -> Emulator:
+    """The emulator as Theorem 1 needs it."""
+    if isinstance(emulator, CellEmulator):
+        return emulator.on_basis
+    if not isinstance(emulator, Emulator):
+        raise TypeError(
+            f"Expected the result of bb.fit_emulator as `emulator`, but got "
+            f"{type(emulator).__name__}. For a method of your own, use fit_emulator(regressor=)."
+        )
+    return emulator
+
+
+def check_arguments(ensemble: Ensemble, observations: object, within: Any) -> None:
+    """Refuse arguments of the wrong type, and waves on different parameter spaces."""
+    for name, value, right, source in [
+        ("observations", observations, isinstance(observations, Observations), "Observations"),
+        ("within", within, within is None or hasattr(type(within), "region"), "history_match"),
+    ]:
+        if not right:
+            raise TypeError(
+                f"Expected the result of bb.{source} as `{name}`, but got {type(value).__name__}."
+            )
+    if within is not None:
+        within.space.require_same(ensemble.space)
