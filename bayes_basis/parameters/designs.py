@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
+from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats, Ints, Seed
 from bayes_basis.parameters.space import ParameterSpace
 
 MAX_RUNS = 5_000
 """Exact Gaussian processes need memory that grows as n² and time that grows as n³."""
+
+_END = 0.001  # the prior mass beyond the outermost run: a simulator may fail at the very end
 
 
 def check_run_count(n_runs: int) -> None:
@@ -24,10 +27,11 @@ def check_run_count(n_runs: int) -> None:
 
 
 def design(priors: Mapping[str, Any], n: int, *, random_seed: Seed = None) -> pd.DataFrame:
-    """Return `n` runs that fill the priors: a maximin Latin hypercube in their quantiles.
+    """Return `n` runs that fill the priors: a Latin hypercube in their quantiles.
 
-    Each parameter has one run in the middle of each of `n` slices of equal prior mass, and runs
-    are kept far apart.
+    Each parameter has one run in each of `n` slices of equal prior mass, and its outermost runs
+    lie within 0.1% of its ends. One run is at the centre. The rest stay apart in every subset of
+    the parameters, so the design still fills the space if some turn out not to matter.
 
     Parameters
     ----------
@@ -41,38 +45,49 @@ def design(priors: Mapping[str, Any], n: int, *, random_seed: Seed = None) -> pd
     if not isinstance(n, int | np.integer) or n < 2:
         raise ValueError(f"Expected a whole number of runs, at least 2, got {n!r}.")
     check_run_count(n)
-    cube = _maximin_hypercube(n, len(space.names), np.random.default_rng(random_seed))
+    cube = _hypercube(n, len(space.names), np.random.default_rng(random_seed))
     return space.frame(space.from_unit(cube)).rename_axis("run")
 
 
-def _maximin_hypercube(n: int, d: int, rng: np.random.Generator) -> Floats:
-    """Lower Morris and Mitchell's Σ distance⁻¹⁶ by swapping entries within columns.
+def _hypercube(n: int, d: int, rng: np.random.Generator) -> Floats:
+    """Lower Σ 1 / Π (gap in each column)² over pairs of runs, by swapping entries within columns.
 
-    A swap keeps the hypercube Latin and moves only two points, so it is judged in O(n d).
+    That is the maximum projection criterion (Joseph, Gul and Ba 2015). Gaps are measured around
+    a circle, since plain distances push every run onto a shell and leave the centre empty. A swap
+    keeps the hypercube Latin and moves only two points, so it is judged in O(n d).
     """
-    ranks = rng.permuted(np.tile(np.arange(n, dtype=float), (d, 1)), axis=1)
-    n_swaps = min(30 * n * d, 20_000) if d > 1 else 0
-    _swap(ranks, rng.integers([n, n, d], size=(n_swaps, 3)))
-    return (ranks.T + 0.5) / n
+    others = np.delete(np.arange(n, dtype=float), n // 2)
+    ranks = np.column_stack([np.full(d, n // 2), rng.permuted(np.tile(others, (d, 1)), axis=1)])
+    if d > 1 and n > 3:
+        _swap(ranks, rng.integers([1, 1, 0], [n, n, d], size=(min(30 * n * d, 20_000), 3)))
+    end = min(_END, 0.5 / n)
+    return end + (1 - 2 * end) * rng.permutation(ranks.T) / (n - 1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@compiled("reassoc", "contract")
 def _swap(ranks: Floats, swaps: Ints) -> None:
     """Make each swap (i, j, column) that lowers the sum."""
     n = ranks.shape[1]
-    first, second = np.empty(n), np.empty(n)  # squared distances from points i and j
+    products = np.empty((2, n))  # over the other columns, from points i and j
     for i, j, k in swaps:
-        first[:], second[:] = 0.0, 0.0
-        for column in ranks:
-            a, b = column[i], column[j]
-            for m in range(n):
-                first[m] += (column[m] - a) ** 2
-                second[m] += (column[m] - b) ** 2
-        first[i] = first[j] = second[i] = second[j] = 1e30  # Their own distance does not change.
-        a, b, rise = ranks[k, i], ranks[k, j], 0.0
+        products[:] = 1.0
+        for c in range(len(ranks)):
+            if c != k:
+                column, a, b = ranks[c], ranks[c, i], ranks[c, j]
+                for m in range(n):
+                    products[0, m] *= _gap(column[m], a, n)
+                    products[1, m] *= _gap(column[m], b, n)
+        products[:, i] = products[:, j] = 1.0  # Their own term does not change.
+        column, a, b, rise = ranks[k], ranks[k, i], ranks[k, j], 0.0
         for m in range(n):
-            change = (ranks[k, m] - b) ** 2 - (ranks[k, m] - a) ** 2
-            rise += 1 / (first[m] + change) ** 8 - 1 / first[m] ** 8
-            rise += 1 / (second[m] - change) ** 8 - 1 / second[m] ** 8
+            change = 1 / _gap(column[m], b, n) - 1 / _gap(column[m], a, n)
+            rise += change * (1 / products[0, m] - 1 / products[1, m])
         if rise < 0:
             ranks[k, i], ranks[k, j] = b, a
+
+
+@njit(inline="always")
+def _gap(a: float, b: float, n: int) -> float:
+    """The squared distance between two ranks around a circle, scaled to be typically 1."""
+    gap = max(min(abs(a - b), n - abs(a - b)), 1.0) * (2 * np.e / n)
+    return gap * gap

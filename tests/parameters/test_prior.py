@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -178,10 +179,23 @@ def test_a_design_is_latin_in_the_priors_and_better_spread_than_chance():
     priors = {"a": (1e16, 2e16), "b": pm.Normal.dist(3, 2), "c": (0, 1), "d": (0, 1)}
     design = bb.design(priors, 30, random_seed=0)
     u = ParameterSpace.from_priors(priors).to_unit(design.to_numpy())
-    np.testing.assert_allclose(np.sort(u, axis=0).T, [(np.arange(30) + 0.5) / 30] * 4)
-    plain = stats.qmc.LatinHypercube(4, scramble=False, rng=0)
-    assert pdist(u).min() > 1.3 * max(pdist(plain.random(30)).min() for _ in range(200))
+    assert (np.arange(30) == np.floor(30 * np.sort(u, axis=0)).T).all()
+    np.testing.assert_allclose([u.min(axis=0), 1 - u.max(axis=0)], 0.001)
+
+    def closest_in_a_plane(points):
+        return min(pdist(points[:, pair]).min() for pair in combinations(range(4), 2))
+
+    plain = [stats.qmc.LatinHypercube(4, scramble=False, rng=k).random(30) for k in range(200)]
+    assert closest_in_a_plane(u) >= max(map(closest_in_a_plane, plain))
+    assert pdist(u).min() > np.quantile([pdist(each).min() for each in plain], 0.95)
     assert design.equals(bb.design(priors, 30, random_seed=0))
     assert not design.equals(bb.design(priors, 30, random_seed=1))
     with pytest.raises(ValueError, match="5,000"):
         bb.design(priors, 5001)
+
+
+def test_a_design_reaches_the_centre_and_lies_on_no_shell():
+    points = bb.design({f"p{k}": (-0.5, 0.5) for k in range(12)}, 120, random_seed=0).to_numpy()
+    squares = np.sort(np.sum(points**2, axis=1))
+    assert squares[0] < 1e-3
+    assert 0.2 < squares[1:].std() < 0.35  # uniform points have 0.26
