@@ -1,35 +1,86 @@
-"""A graph of objects as a list that JSON can hold, and the numeric arrays that it points to.
+"""A graph of objects as a tree of named variables, and the manifest that says how to rebuild it.
 
-Each entry is ``[name, parts]``. A part is a JSON scalar, or ``[k]`` for the object of an earlier
-entry, so whatever was shared before saving is stored once and is shared again after loading.
+The manifest is a list that JSON can hold. Each entry is ``[name, parts]``. A part is a JSON scalar,
+or ``[k]`` for the object of an earlier entry, so whatever was shared before saving is stored once
+and is shared again after loading.
 """
 
-from collections.abc import Callable
-from typing import Any
+import hashlib
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+import netCDF4
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from bayes_basis.cov.arguments import is_unknown
-from bayes_basis.data import Layout
-from bayes_basis.data.lazy import is_lazy
+from bayes_basis.data import Ensemble, Layout
+from bayes_basis.emulators.regressors import UserRegression
 from bayes_basis.parameters import Prior
+from bayes_basis.storage.groups import Group, Variable
 from bayes_basis.storage.labels import FORMS, Note, notes
+from bayes_basis.storage.outputs import Outputs
 from bayes_basis.storage.schema import RECORDS
+from bayes_basis.storage.variables import (
+    as_text,
+    is_constant,
+    is_numeric,
+    variable_of,
+    variables_in,
+)
+
+MANIFEST = "bayes_basis_manifest"
 
 _NAMES = {record.kind: name for name, record in RECORDS.items()}
+_LABELLED = (xr.DataArray, xr.Dataset, pd.DataFrame, pd.Series)
+_ROWS = {"design": "run", "settings": "experiment", "locations": "station"}
+_LONGEST_ATTRIBUTE = 2000  # characters; a reader would not want more in a summary
+
+
+class Place(NamedTuple):
+    """Where a reader of the file finds a value: under `name` in `group`."""
+
+    group: Group
+    name: Hashable
+    dims: Sequence[str] = ()
 
 
 class Manifest:
-    """The entries that describe `root`, which comes last, and their arrays by variable name."""
+    """All that a file will hold of `root`. Whatever cannot be saved is refused on making this."""
 
     def __init__(self, root: Any) -> None:
-        self.entries: list[list[Any]] = []
-        self.arrays: dict[str, Any] = {}
+        self._entries: list[list[Any]] = []
+        self._tree, self._unnamed = Group(), Group(f"/{MANIFEST}")
+        self._outputs: list[Outputs] = []
         self._seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id its own.
+        self._homes: dict[int, Group | Variable] = {}
+        self._links: list[tuple[Group, Group | Variable]] = []
+        self._by_content: dict[Hashable, Variable] = {}
         self._random: set[Any] = set()
-        self._add(root)
+        if type(root) not in _NAMES:
+            raise _refusal(root, None)
+        self._enter(root, self._record(root, self._tree))
 
-    def _add(self, value: Any) -> Any:
+    def write(self, file: netCDF4.Dataset) -> None:
+        """Write the groups, and then the manifest that points into them."""
+        self._tree.write(file, {})
+        sizes = {name: len(dim) for name, dim in file.dimensions.items()}
+        self._unnamed.write(group := file.createGroup(MANIFEST), sizes)
+        for link, home in self._links:
+            file[link.path].setncattr("same_as", home.path)
+        for outputs in self._outputs:
+            outputs.fill(file)
+        text = json.dumps(self._entries, default=attrgetter("path")).encode()
+        group.createDimension("byte", len(text))
+        entries = group.createVariable("entries", np.uint8, ["byte"], fill_value=False)
+        entries[:] = np.frombuffer(text, np.uint8)
+
+    def _add(self, value: Any, place: Place | None = None) -> Any:
+        """Return the part that stands for `value`, which is shown at `place` if there is one."""
         if isinstance(value, Note):
             try:
                 return self._add(value.value)
@@ -38,45 +89,96 @@ class Manifest:
         if value is None or isinstance(value, str | int | float):
             return value
         if id(value) not in self._seen:
-            self.entries.append(self._entry(value))
-            self._seen[id(value)] = len(self.entries) - 1, value
+            self._enter(value, self._entry(value, place))
+        elif place and id(value) in self._homes:
+            self._links.append((link := place.group.child(place.name), self._homes[id(value)]))
+            link.attrs["same_as"] = ""  # A variable's path is known only once it is written.
         return [self._seen[id(value)][0]]
 
-    def _entry(self, value: Any) -> list[Any]:
-        if name := _NAMES.get(type(value)):
-            parts = RECORDS[name].take_apart(value)
-            if isinstance(value, Layout):
-                parts["attrs"] = notes(value.attrs)
-            return [name, {key: self._add(part) for key, part in parts.items()}]
-        if isinstance(value, np.ndarray) or (is_lazy(value) and not hasattr(value, "dims")):
-            return self._array(value)
+    def _enter(self, value: Any, entry: list[Any]) -> None:
+        self._entries.append(entry)
+        self._seen[id(value)] = len(self._entries) - 1, value
+
+    def _entry(self, value: Any, place: Place | None) -> list[Any]:
+        if isinstance(value, np.ndarray):
+            return self._array(value, place)
+        group = place.group.child(place.name) if place else None
+        if type(value) in _NAMES:
+            return self._record(value, group)
         if is_unknown(value):
-            return ["distribution", [self._add(self._prior(value))]]
+            prior = self._prior(value)
+            self._enter(prior, self._record(prior, group))
+            if group:
+                self._homes[id(value)] = group
+            return ["distribution", [self._add(prior)]]
         for name, form in FORMS.items():
             # A named tuple would come back as a plain one, so it needs a record of its own.
             if isinstance(value, form.kind) and not (name == "tuple" and hasattr(value, "_fields")):
-                return [name, [self._add(part) for part in form.parts(value)]]
-        raise TypeError(
-            f"Cannot save the {type(value).__name__} that this object holds: a file takes only "
-            "this library's own classes, with numbers, text and dates as labels. Replace it with "
-            "one of those."
+                parts = form.parts(value)
+                places: Sequence[Place | None] = [None] * len(parts)
+                if place and group and isinstance(value, _LABELLED):
+                    group.variables += variables_in(value, _ROWS.get(str(place.name), "row"))
+                    self._settle(value, group)
+                elif group and name in ("tuple", "list"):
+                    places = [Place(group, number) for number in range(1, len(parts) + 1)]
+                elif group and name == "dict":
+                    places = [each for key in value for each in (None, Place(group, key))]
+                return [name, [*map(self._add, parts, places)]]
+        raise _refusal(value, group)
+
+    def _record(self, value: Any, group: Group | None) -> list[Any]:
+        record = RECORDS[name := _NAMES[type(value)]]
+        parts, stored = record.take_apart(value), {}
+        if group:
+            group.attrs["class"], self._homes[id(value)] = name, group
+        if isinstance(value, Layout):
+            parts["attrs"] = notes(value.attrs)
+        if isinstance(value, Ensemble) and id(value.matrix) not in self._seen:
+            self._add_outputs(value, (group or self._unnamed).child("outputs"))
+        for key, dims in record.dims.items():
+            place = None
+            if group and key not in record.unlisted.split():
+                _describe(group, key, parts[key])
+                place = Place(group, key, dims)
+            stored[key] = self._add(parts[key], place)
+        return [name, stored]
+
+    def _add_outputs(self, ensemble: Ensemble, group: Group) -> None:
+        self._outputs.append(outputs := Outputs.place(ensemble, group))
+        self._settle(ensemble.matrix, group)
+        layout = self._add(ensemble.layout)
+        self._enter(
+            ensemble.matrix, ["outputs", [ensemble.n_runs, layout, *outputs.variables.values()]]
         )
 
-    def _array(self, array: Any) -> list[Any]:
-        dtype, shape, lazy = array.dtype, array.shape, is_lazy(array)
-        if dtype.kind not in "fiubMm" or dtype == np.float16 or dtype.itemsize > 8:
+    def _settle(self, value: Any, group: Group) -> None:
+        """Note that `group` shows `value`, so that its arrays are not stored a second time."""
+        self._homes[id(value)] = group
+        for variable in group.variables:
+            if variable.values is not None and is_numeric(variable.values):
+                self._by_content.setdefault(_content(variable), variable)
+
+    def _array(self, array: np.ndarray, place: Place | None) -> list[Any]:
+        dtype, shape = array.dtype, array.shape
+        if not (array.size and is_numeric(array)):
             items = map(self._add, array.ravel().tolist())
-            return ["items", [dtype.str if dtype.kind in "USf" else "O", self._add(shape), *items]]
-        if not lazy and array.size > 1 and not any(array.strides):
+            kind = dtype.str if dtype.kind in "USf" or not array.size else "O"
+            return ["items", [kind, self._add(shape), *items]]
+        if is_constant(array):
             return ["constant", [self._add(array.flat[0]), self._add(shape)]]
+        name = place.name if place else f"array_{len(self._unnamed.variables)}"
+        dims = [f"{name}_{axis}" for axis in range(array.ndim)]
+        if place and len(place.dims) == array.ndim:
+            dims = list(place.dims)
+        variable = variable_of(name, dims, array, {})
+        equal = self._by_content.setdefault(_content(variable), variable)
+        if place or equal is variable:
+            equal = (place.group if place else self._unnamed).add(variable)
+        if place:
+            self._homes[id(array)] = variable
         # BLAS rounds by the order in memory, so that is kept too.
-        transposed = not lazy and array.ndim > 1 and array.strides[0] < array.strides[-1]
-        dtype = dtype.newbyteorder("=")
-        stored = (array.T if transposed else array).astype(dtype, copy=False)
-        if dtype.kind in "bMm":
-            stored = stored.view(f"i{dtype.itemsize}")
-        self.arrays[name := f"array_{len(self.arrays)}"] = stored
-        return ["array", [name, dtype.name, transposed]]
+        order = "F" if array.ndim > 1 and array.strides[0] < array.strides[-1] else "C"
+        return ["variable", [equal, dtype.name, order]]
 
     def _prior(self, variable: Any) -> Prior:
         """Return the prior that stands in place of a number, unless it is tied to anything else."""
@@ -100,34 +202,29 @@ class Manifest:
         return Prior(variable, "an error term")
 
 
-def rebuild(entries: list[list[Any]], read: Callable[[str], Any], read_runs: Callable) -> Any:
-    """Undo `Manifest`. Variables are fetched by `read`, and ensembles' matrices by `read_runs`."""
-    objects: list[Any] = []
-    matrices = {parts["matrix"][0] for name, parts in entries if name == "Ensemble"}
-    matrices -= {parts["matrix"][0] for name, parts in entries if name.endswith("Processes")}
-
-    def resolve(part: Any) -> Any:
-        return objects[part[0]] if isinstance(part, list) else part
-
-    def array(name: str, dtype: str, transposed: bool) -> Any:
-        stored = read_runs(name) if len(objects) in matrices else read(name)
-        stored = stored if stored.dtype == dtype else stored.view(dtype)
-        return stored.T if transposed else stored
-
-    builders: dict[str, Callable[..., Any]] = {
-        **{name: form.build for name, form in FORMS.items()},
-        "array": array,
-        "constant": np.broadcast_to,
-        "items": _items,
-        "distribution": Prior.distribution,
-    }
-    for name, parts in entries:
-        if name in RECORDS:
-            objects.append(RECORDS[name].put_together({k: resolve(v) for k, v in parts.items()}))
-        else:
-            objects.append(builders[name](*map(resolve, parts)))
-    return objects[-1]
+def _describe(group: Group, key: str, value: Any) -> None:
+    """Show a number, a text, or a short list or dict of those, as an attribute of `group`."""
+    if isinstance(value, float) or (type(value) is int and abs(value) < 2**63):
+        group.attrs[key] = value
+    elif isinstance(value, str):
+        group.attrs[key] = as_text(value)
+    elif isinstance(value, bool) or (isinstance(value, tuple | list | Mapping) and value):
+        with suppress(TypeError):
+            if len(text := json.dumps(value, ensure_ascii=False)) <= _LONGEST_ATTRIBUTE:
+                group.attrs[key] = as_text(text)
 
 
-def _items(dtype: str, shape: tuple[int, ...], *items: Any) -> np.ndarray:
-    return np.fromiter(items, object, len(items)).astype(dtype).reshape(shape)
+def _content(variable: Variable) -> Hashable:
+    values = np.ascontiguousarray(variable.values)
+    return variable.shape, values.dtype, hashlib.sha256(values.data).digest()
+
+
+def _refusal(value: Any, group: Group | None) -> TypeError:
+    culprit = value.regressor if isinstance(value, UserRegression) else value
+    where = f" at {group.path.lstrip('/')}" if group else ""
+    return TypeError(
+        f"Cannot save the {type(culprit).__name__}{where}: it would need pickle, which runs code "
+        "on loading. A file takes only this library's own classes, with numbers, text and dates "
+        "as labels. Replace it with one of those, or save the ensemble and the observations "
+        "without it and make the rest again after loading."
+    )

@@ -1,29 +1,32 @@
 """The classes that a file may hold, under names that never change.
 
-Saved files must open in every later release, so this table is the format. If an attribute is
-renamed, keep its key and map it in `renamed`. If one is added, list it, give older files its value
-in `added`, and raise `VERSION`. A test compares the table with the classes.
+Saved files must open in every later release, so this table is the format. It lists what defines
+each class, and leaves out what can be worked out again. When a class gains an attribute, add it to
+that class's line. Older files then get the attribute's default, or else its value in `added`. A
+test compares the table with the classes.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from typing import Any
 
 from bayes_basis import cov, data
-from bayes_basis.basis import Basis, Misfit, Span
-from bayes_basis.basis.subspace import Subspace
-from bayes_basis.emulators import Emulator
+from bayes_basis.basis import Basis, Misfit, Span, Subspace
+from bayes_basis.emulators import CellEmulator, Corrections, Emulator
 from bayes_basis.emulators.cell_processes import SeparateProcesses, SharedProcesses
-from bayes_basis.emulators.cells import CellEmulator
-from bayes_basis.emulators.coefficients import Fold
-from bayes_basis.emulators.kernel import Kernel
+from bayes_basis.emulators.gaussian_process import Processes
+from bayes_basis.emulators.held_out import Fold
+from bayes_basis.emulators.predictors import Widened
 from bayes_basis.matching import NROY
-from bayes_basis.matching.cell_wave import CellWave
-from bayes_basis.matching.match import Match
-from bayes_basis.matching.wave import BasisWave
+from bayes_basis.matching.cell_rule import CellRule
+from bayes_basis.matching.wave import BasisWave, CellWave
 from bayes_basis.parameters import ParameterSpace, Prior
+from bayes_basis.problem import Problem
+from bayes_basis.problem.experiment import experiments_of
+from bayes_basis.problem.rules import FieldRule, Tolerance
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,16 @@ class Record:
     Attributes
     ----------
     keys
-        The names in the file, separated by spaces.
+        The names in the file, separated by spaces. An array's dimensions may follow in brackets.
+        An object that several keys reach is stored under the first.
     build
-        Takes the attributes as keywords, where the class itself does not.
+        Takes the keys as keywords, where the class itself does not.
     derived
         Attributes that are not stored, because `build` works them out.
-    renamed
-        The attribute behind each key that is no longer its name.
+    taken
+        For each key that is not an attribute, the function that takes it from an instance.
+    unlisted
+        Keys that would tell a reader of the file nothing, and so get no group.
     added
         The value of each key in files that were saved before it existed.
     """
@@ -47,33 +53,53 @@ class Record:
     kind: type
     keys: str
     build: Callable[..., Any] | None = None
-    derived: tuple[str, ...] = ()
-    renamed: Mapping[str, str] = field(default_factory=dict)
+    derived: str = ""
+    taken: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    unlisted: str = ""
     added: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def attributes(self) -> dict[str, str]:
-        """The attribute behind each key."""
-        return {key: self.renamed.get(key, key) for key in self.keys.split()}
+    def dims(self) -> dict[str, list[str]]:
+        """Each key, with the dimensions that it declares."""
+        declared = (key.rstrip("]").replace("[", ",").split(",") for key in self.keys.split())
+        return {key: dims for key, *dims in declared}
 
     def mismatches(self) -> set[str]:
         """Return the attributes that either the class or this record has, but not both."""
         actual = getattr(self.kind, "_fields", None) or [each.name for each in fields(self.kind)]
-        return set(actual) ^ {*self.attributes.values(), *self.derived}
+        return set(actual) ^ {*(self.dims.keys() - self.taken.keys()), *self.derived.split()}
 
     def take_apart(self, instance: Any) -> dict[str, Any]:
         """Return the values to store, by key."""
         if differing := self.mismatches():  # Such a file would not load, or would load wrongly.
             raise RuntimeError(f"{self.kind.__name__} and its record disagree on {differing}.")
-        return {key: getattr(instance, name) for key, name in self.attributes.items()}
+        return {key: self.taken.get(key, attrgetter(key))(instance) for key in self.dims}
 
-    def put_together(self, stored: Mapping[str, Any]) -> Any:
+    def put_together(self, **stored: Any) -> Any:
         """Undo `take_apart`."""
-        stored = {**self.added, **stored}
-        return (self.build or self.kind)(**{a: stored[key] for key, a in self.attributes.items()})
+        return (self.build or self.kind)(**{**self.added, **stored})
 
+
+def _errors_of(problem: Problem) -> list[tuple[Any, Any]]:
+    """Return the error and the discrepancy of each alternative, whose experiments follow."""
+    known = (experiments[0].observations for experiments in problem.alternatives)
+    return [(each.error, each.discrepancy) for each in known]
+
+
+def _problem(emulator: Emulator, observations: Any, errors: Any, **rest: Any) -> Problem:
+    known = (replace(observations, error=error, discrepancy=other) for error, other in errors)
+    alternatives = tuple(experiments_of(emulator, each) for each in known)
+    return Problem(emulator, observations, alternatives=alternatives, **rest)
+
+
+def _cell_wave(emulator: Any, observations: Any, **rule: Any) -> CellWave:
+    return CellWave(emulator, observations, CellRule.of(emulator, observations, **rule))
+
+
+_CELL_PROCESSES = "matrix runs[run] inputs[run,input] settings[set,hyperparameter] variance[cell]"
 
 RECORDS = {
+    # Errors and observations
     "WhiteNoise": Record(cov.WhiteNoise, "sd"),
     "Matern12": Record(cov.Matern12, "sd lengthscale"),
     "Matern32": Record(cov.Matern32, "sd lengthscale"),
@@ -85,34 +111,83 @@ RECORDS = {
     "Sum": Record(cov.Sum, "left right"),
     "Product": Record(cov.Product, "left right"),
     "Scaled": Record(cov.Scaled, "covariance sd"),
-    "Prior": Record(Prior, "family arguments", lambda **parts: Prior.from_dict(parts)),
-    "ParameterSpace": Record(ParameterSpace, "priors controls log centre width"),
-    "Layout": Record(data.Layout, "templates indices transforms is_dataset attrs"),
-    "Ensemble": Record(
-        data.Ensemble, "space layout design matrix dropped", data.Ensemble.from_parts
-    ),
     "Stations": Record(data.Stations, "field locations"),
     "RegionMeans": Record(data.RegionMeans, "field regions weights"),
     "WeightedSums": Record(data.WeightedSums, "field weights"),
     "Observations": Record(data.Observations, "values error discrepancy operator settings"),
-    "Span": Record(Span, "runs mean patterns"),
-    "Subspace": Record(Subspace, "runs weights scores residual_scale"),
+    # Runs
+    "Prior": Record(Prior, "family arguments", lambda **parts: Prior.from_dict(parts)),
+    "ParameterSpace": Record(
+        ParameterSpace, "priors controls log[input] centre[input] width[input]"
+    ),
+    "Layout": Record(data.Layout, "templates indices transforms is_dataset attrs"),
+    "Ensemble": Record(
+        data.Ensemble,
+        "design space layout matrix dropped",
+        data.Ensemble.from_parts,
+        unlisted="layout matrix",  # The group `outputs` shows both.
+    ),
+    # Emulators
+    "Span": Record(Span, "runs patterns[pattern,cell]", Span.of, derived="mean"),
+    "Subspace": Record(
+        Subspace, "runs[run] weights[vector,field] scores[run,vector] residual_scale"
+    ),
     "Basis": Record(Basis, "ensemble span subspace rotated"),
-    "Misfit": Record(
-        Misfit, "loadings target variance_factors reconstruction_error normaliser band"
+    "Processes": Record(
+        Processes,
+        "variance[vector] inputs[run,input] outputs[run,vector] "
+        "hyperparameters[vector,hyperparameter] rescale",
     ),
-    "Kernel": Record(Kernel, "scale anchors weights triangle variance nugget"),
-    "Fold": Record(Fold, "held_out subspace mean variance slope"),
+    "Widened": Record(Widened, "variance[vector] predictor added[vector]"),
+    "Fold": Record(
+        Fold,
+        "held_out[held_out_run] subspace mean[held_out_run,vector] variance[held_out_run,vector] "
+        "slope[held_out_run,vector,input]",
+    ),
+    "Corrections": Record(
+        Corrections, "scale[vector] remainder added outside[experiment] variance_factors[vector]"
+    ),
     "Emulator": Record(
-        Emulator, "basis kernel skill folds caution mean_variance robust observations norm"
+        Emulator,
+        "ensemble basis predictor skill[vector] mean_variance[vector] folds corrections "
+        "observations norm",
+        lambda ensemble, **attributes: Emulator(**attributes),
+        taken={"ensemble": attrgetter("ensemble")},
     ),
-    "SharedProcesses": Record(SharedProcesses, "matrix runs inputs settings variance"),
-    "SeparateProcesses": Record(SeparateProcesses, "matrix runs inputs settings variance"),
-    "CellEmulator": Record(CellEmulator, "runs processes folds"),
+    "SharedProcesses": Record(SharedProcesses, _CELL_PROCESSES),
+    "SeparateProcesses": Record(SeparateProcesses, _CELL_PROCESSES),
+    "CellEmulator": Record(
+        CellEmulator,
+        "ensemble processes folds",
+        lambda ensemble, **attributes: CellEmulator(ensemble, **attributes),
+        derived="runs",
+        taken={"ensemble": attrgetter("ensemble")},
+    ),
+    # Problems and waves
+    "Problem": Record(
+        Problem,
+        "observations emulator corrections errors best_fits[point,parameter]",
+        _problem,
+        derived="alternatives",
+        taken={"errors": _errors_of},
+        unlisted="errors",
+    ),
+    "Misfit": Record(
+        Misfit,
+        "loadings[axis,vector] target[axis] variance_factors[vector] reconstruction_error "
+        "normaliser band",
+    ),
+    "Tolerance": Record(Tolerance, "misfit threshold"),
+    "FieldRule": Record(
+        FieldRule, "space predictor controls[experiment,control] tolerances order[vector]"
+    ),
+    "BasisWave": Record(BasisWave, "problem bound rule"),
     "CellWave": Record(
-        CellWave, "emulator observations nth summary cutoff", CellWave.of, derived=("targets",)
+        CellWave,
+        "observations emulator nth summary threshold",
+        _cell_wave,
+        derived="rule",
+        taken={key: attrgetter(f"rule.{key}") for key in ("nth", "summary", "threshold")},
     ),
-    "Match": Record(Match, "emulator setting misfit limit"),
-    "BasisWave": Record(BasisWave, "emulator observations bound matches"),
-    "NROY": Record(NROY, "waves seed"),
+    "NROY": Record(NROY, "waves seed restrictions", derived="_earlier"),
 }

@@ -71,7 +71,7 @@ def test_foreign_files(tmp_path):
 def test_netcdf_readers_open_the_file(path):
     dataset = xr.load_dataset(path)
     assert dataset.attrs["bayes_basis_format"] == files.VERSION
-    np.testing.assert_array_equal(dataset["array_0"], VALUES)
+    np.testing.assert_array_equal(dataset["values"], VALUES)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs limits on file size")

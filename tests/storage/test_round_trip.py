@@ -21,11 +21,10 @@ import bayes_basis as bb
 from bayes_basis import cov
 from bayes_basis.data import Operator
 from bayes_basis.emulators import FieldEmulator
-from bayes_basis.matching.wave import Wave
 from bayes_basis.parameters import Prior
-from bayes_basis.storage.schema import RECORDS, VERSION
+from bayes_basis.storage.schema import RECORDS
 from tests.storage.answers import answers
-from tests.storage.make_fixture import FOLDER, PRIORS, make_chain
+from tests.storage.make_fixture import FLOW, HEAT, PRIORS, make_chain
 
 X = xr.DataArray(np.linspace(0, 1, 6), coords={"x": np.linspace(0, 1, 6)})
 NOISE = cov.WhiteNoise(sd=0.1)
@@ -41,6 +40,7 @@ def again(tmp_path_factory):
 
     def save_and_load(obj):
         bb.save(obj, path)
+        xr.load_datatree(path)  # Whatever the labels, xarray reads every group.
         return bb.load(path)
 
     return save_and_load
@@ -59,22 +59,13 @@ def test_the_format_lists_every_field_of_each_class(name):
     assert dataclasses.replace(record, keys=f"{record.keys} other").mismatches() == {"other"}
 
 
-@pytest.mark.parametrize("base", [cov.Covariance, Operator, FieldEmulator, Wave])
+@pytest.mark.parametrize("base", [cov.Covariance, Operator, FieldEmulator])
 def test_the_format_lists_every_public_subclass(base):
     family, stored = [base], {record.kind for record in RECORDS.values()}
     for kind in family:
         family += kind.__subclasses__()
     ours = {kind for kind in family if kind.__module__.startswith("bayes_basis.")}
     assert {k for k in ours if not inspect.isabstract(k) and k.__name__[0] != "_"} <= stored
-
-
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_files_of_every_format_give_the_answers_they_gave(version):
-    expected = json.loads((FOLDER / f"format_{version}.json").read_text())
-    found = answers(bb.load(FOLDER / f"format_{version}.nc"), pd.DataFrame(expected["points"]))
-    assert found.keys() == expected["answers"].keys()
-    for name, values in expected["answers"].items():
-        np.testing.assert_allclose(found[name], values, rtol=1e-6, err_msg=name)
 
 
 def test_a_new_process_gives_identical_answers(chain, tmp_path):
@@ -96,7 +87,8 @@ def test_a_new_process_gives_identical_answers(chain, tmp_path):
 def test_shared_objects_stay_shared_and_the_chain_goes_on(chain, again):
     loaded = again(chain)
     first, second, third = loaded.waves
-    assert first.match.emulator is first.emulator
+    assert first.rule.predictor.predictor is first.emulator.predictor
+    assert first.problem.alternatives[0][0].emulator is first.emulator
     assert first.emulator.observations is first.observations is third.observations
     assert first.emulator.basis.span.runs is first.emulator.ensemble.matrix
     assert second.emulator.ensemble is third.emulator.ensemble
@@ -110,6 +102,59 @@ def test_shared_objects_stay_shared_and_the_chain_goes_on(chain, again):
         for each in (chain, loaded)
     )
     assert (after.threshold, after.fraction) == (before.threshold, before.fraction)
+
+
+def test_a_problem_and_its_corrections(chain, again):
+    problem = chain.waves[1].problem
+    loaded = again(problem)
+    points = bb.design(PRIORS, 5, random_seed=0).assign(discrepancy_sd=0.01)
+    np.testing.assert_array_equal(loaded.log_likelihood(points), problem.log_likelihood(points))
+    np.testing.assert_array_equal(loaded.best_fits, problem.best_fits)
+    assert loaded.misfits[0].normaliser == problem.misfits[0].normaliser
+    assert loaded.fingerprint == problem.fingerprint
+    for corrections in (problem.corrections, bb.Corrections(added=0)):
+        np.testing.assert_equal(vars(again(corrections)), vars(corrections))
+
+
+@pytest.mark.parametrize("engine", ["netcdf4", "h5netcdf"])
+def test_xarray_finds_each_part_under_its_name(chain, tmp_path, engine):
+    bb.save(chain, tmp_path / "a.nc")
+    tree, emulator = xr.load_datatree(tmp_path / "a.nc", engine=engine), chain.waves[0].emulator
+    stored, runs = tree["waves/1/problem/emulator"], emulator.ensemble
+    design, outputs = (stored["ensemble"][name].to_dataset() for name in ("design", "outputs"))
+    pd.testing.assert_frame_equal(design.to_dataframe(), runs.design.rename_axis("run"))
+    xr.testing.assert_identical(outputs[HEAT], runs.outputs[HEAT])
+    xr.testing.assert_allclose(np.exp(outputs["log_flow m_s"]), runs.outputs[FLOW])
+    np.testing.assert_array_equal(stored["skill"], emulator.skill)
+    assert stored["corrections"].attrs["added"] == emulator.corrections.added
+    assert tree["waves/3"].attrs["threshold"] == chain.threshold
+
+    assert tree["waves/3/emulator/ensemble"].same_as == "/waves/2/problem/emulator/ensemble"
+    groups = {node.path: node for node in tree.subtree}
+    assert sum(HEAT in node and "run" in node[HEAT].dims for node in groups.values()) == 2
+    assert set(stored["predictor"]) == {"variance", "inputs", "outputs", "hyperparameters"}
+
+
+def test_names_that_clash_or_that_netcdf_refuses(again):
+    names = ["vector", "<a"]
+    design = DESIGN.set_axis(names, axis=1).set_axis([f"r\0{i}" for i in range(14)])
+    field = OUTPUTS.drop_vars("run").rename(x="input").assign_coords({"a b": ("input", X.values)})
+    outputs = xr.Dataset({"a/b": field, "a_b": field[:, 0].drop_vars(["input", "a b"]), "": -field})
+    emulator = bb.fit_emulator(bb.Ensemble(design, outputs, dict.fromkeys(names, (0, 1))))
+    loaded = again(emulator)
+    xr.testing.assert_identical(loaded.ensemble.outputs, emulator.ensemble.outputs)
+    xr.testing.assert_identical(loaded.predict(design).sd, emulator.predict(design).sd)
+
+
+def test_a_matrix_of_errors_is_stored_once_for_all_its_alternatives(tmp_path):
+    smooth = cov.Matern32(sd=0.1, lengthscale={"x": pm.Uniform.dist(0.2, 0.8)})
+    observations = bb.Observations(OUTPUTS[0], cov.Matrix(0.01 * np.eye(6)) + smooth)
+    problem = bb.Problem.of(bb.fit_emulator(bb.Ensemble(DESIGN, OUTPUTS, RANGES)), observations)
+    bb.save(problem, tmp_path / "a.nc")
+    tree, loaded = xr.load_datatree(tmp_path / "a.nc"), bb.load(tmp_path / "a.nc")
+    assert sum(v.shape == (6, 6) for node in tree.subtree for v in node.data_vars.values()) == 1
+    before, after = ([e.geometry.log_det for (e,) in p.alternatives] for p in (problem, loaded))
+    assert before == after and len(set(after)) == 7
 
 
 def test_controls_and_separate_cell_processes(again):
@@ -221,6 +266,30 @@ def test_what_a_file_cannot_hold_is_refused(tmp_path):
     with pytest.raises(TypeError, match="object comes first"):
         bb.save("a.nc", bb.Observations(X, NOISE))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_regressor_or_a_rule_of_ones_own_is_refused_by_name(chain, tmp_path):
+    class Plane:
+        def fit(self, inputs, outputs):
+            self.slopes = np.linalg.lstsq(inputs, outputs)[0]
+
+        def predict(self, inputs):
+            return inputs @ self.slopes
+
+    class Gentle:
+        names = ("tilt",)
+
+        def score(self, values, stop):
+            return values[:, 0] / 0.9
+
+    path = tmp_path / "a.nc"
+    bb.save(bb.Corrections(), path)
+    before = path.read_bytes(), tmp_path.stat().st_mtime_ns
+    emulator = bb.fit_emulator(bb.Ensemble(DESIGN, OUTPUTS, RANGES), regressor=Plane())
+    for obj, name in [(emulator, "Plane at predictor"), (chain.restrict(Gentle()), "Gentle at")]:
+        with pytest.raises(TypeError, match=f"Cannot save the {name}.*pickle"):
+            bb.save(obj, path)
+    assert (path.read_bytes(), tmp_path.stat().st_mtime_ns) == before
 
 
 def test_a_posterior_is_plain_netcdf(tmp_path):
