@@ -19,6 +19,7 @@ from bayes_basis.storage.seal import read_seal
 from bayes_basis.storage.variables import descriptions, variables_in
 
 _CHUNK = 2**23  # bytes in a lazy block of runs
+_BATCH = 2**18  # numbers copied at a time, which stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Outputs:
     def place(cls, ensemble: Ensemble, group: Group) -> Self:
         """Add the fields and their coordinates to `group`."""
         layout, variables = ensemble.layout, {}
-        labels = [pd.DataFrame(index=ensemble.design.index.rename("run"))]
+        labels = [pd.DataFrame(index=ensemble.design.index.to_flat_index().rename("run"))]
         coordinates = {
             each.name: each
             for labelled in (*labels, *layout.templates.values())
@@ -56,7 +57,7 @@ class Outputs:
         """Write the values, once the variables exist in `file`."""
         layout, matrix = self.ensemble.layout, self.ensemble.matrix
         for runs, block in run_batches(matrix) if is_lazy(matrix) else [(slice(0, None), matrix)]:
-            for part in batches(len(block), layout.size + layout.n_masked):
+            for part in batches(len(block), layout.size + layout.n_masked, _BATCH):
                 rows = slice(runs.start + part.start, runs.start + part.stop)
                 for field, variable in self.variables.items():
                     file[variable.path][rows] = layout.unmask(block[part], field)
@@ -94,9 +95,9 @@ class StoredMatrix:
             for name, cells in zip(self.variables, self.cells, strict=True):
                 variable, columns = file[name], slice(column, column := column + len(cells))
                 width = variable.size // self.n_runs
-                for part in batches(len(matrix), width):
+                for part in batches(len(matrix), width, _BATCH):
                     runs = variable[start + part.start : start + part.stop].reshape(-1, width)
-                    matrix[part, columns] = runs if len(cells) == width else runs[:, cells]
+                    matrix[part, columns] = runs if len(cells) == width else runs.take(cells, 1)
         return matrix
 
     def lazily(self) -> Any:
