@@ -12,6 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 import xarray as xr
+from bayes_basis.matching.remote import without_fields
 from threadpoolctl import threadpool_info
 
 import bayes_basis as bb
@@ -19,7 +20,6 @@ from bayes_basis._threads import thread_count
 from bayes_basis.basis import Span
 from bayes_basis.basis.geometry import compress
 from bayes_basis.data import lazy
-from bayes_basis.matching.remote import without_fields
 from benchmarks.simulators import synthetic, unit_design
 
 dask = pytest.importorskip("dask")
