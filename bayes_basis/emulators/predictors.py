@@ -45,7 +45,7 @@ class Predictor(ABC):
     def gradients(self, inputs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The `moments`, then their gradients, both (points, q, d). It needs `has_gradients`."""
         parts = [moments_and_gradients(self.kernel, x) for x in np.ascontiguousarray(inputs)]
-        return tuple(np.array(part) for part in zip(*parts))
+        return tuple(np.array(part) for part in zip(*parts, strict=True))
 
     def covariance_gradients(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The `covariance`, and its gradient (q, points, points, d) as all points move together."""
