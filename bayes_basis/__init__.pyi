@@ -32,5 +32,6 @@ from .problem import TerminalCaseError as TerminalCaseError
 from .storage import load as load
 from .storage import save as save
 from .workflows.campaign import run_simulator as run_simulator
+from .workflows.command import Command as Command
 from .workflows.comparison import compare_methods as compare_methods
 from .workflows.rehearsal import rehearse as rehearse

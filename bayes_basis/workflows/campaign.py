@@ -20,6 +20,7 @@ from bayes_basis.data.runs import check_unique, labelled_design
 from bayes_basis.io.files import assemble
 from bayes_basis.io.writing import PathLike
 from bayes_basis.parameters.designs import check_run_count
+from bayes_basis.workflows.command import Command
 from bayes_basis.workflows.directory import Keeper, claimed, lacking, read_all, read_one
 from bayes_basis.workflows.executors import Workers
 from bayes_basis.workflows.runs import Run, Simulator
@@ -50,7 +51,7 @@ def run_simulator(
     ----------
     simulator
         Takes a dict of one row of the design. Returns a number, an array, a Series, a DataFrame,
-        a DataArray or a Dataset, or a dict or tuple of them by field.
+        a DataArray or a Dataset, or a dict or tuple of them by field. Or a `Command`.
     directory
         Receives ``design.csv``, and ``run_<label>.nc`` or ``run_<label>.failed`` for each run.
     priors
@@ -95,7 +96,8 @@ class Campaign:
         check_unique(self.design.index.astype(str).str.casefold(), "the design's index")
         by_field = [options.get(keyword) for keyword in ("transform", "blow_up")]
         names = [name for option in by_field if isinstance(option, Mapping) for name in option]
-        self._rehearse(xr.Dataset(dict.fromkeys(names or ["output"], ("run", [0.0]))))
+        like = xr.Dataset(dict.fromkeys(names or ["output"], ("run", [0.0])))
+        self.varied = list(self._rehearse(like).design.columns)
         self.directory = Path(directory).expanduser().resolve()
         rows = zip(self.design.index.tolist(), self.design.to_dict("records"), strict=True)
         self.runs = [Run(label, point, self.directory) for label, point in rows]
@@ -111,8 +113,11 @@ class Campaign:
         """Make the runs that the directory lacks. `give_up` is as for `Workers.outcomes`."""
         if not callable(simulator):
             raise TypeError(
-                f"Expected the simulator as a function, got {type(simulator).__name__}."
+                f"Expected the simulator as a function, got {type(simulator).__name__}. For a "
+                "program, use Command([...])."
             )
+        if isinstance(simulator, Command):
+            simulator.check(self.runs, self.varied)
         with claimed(self.directory, self.design):
             if not (todo := lacking(self.runs, retry_failed=retry_failed)):
                 return
@@ -145,10 +150,10 @@ class Campaign:
             return error
         return None
 
-    def _rehearse(self, like: xr.Dataset) -> None:
+    def _rehearse(self, like: xr.Dataset) -> Ensemble:
         """Have `Ensemble` judge the design and options now, on made-up runs named as in `like`."""
         corner = like.isel(dict.fromkeys(like.dims, slice(1))).isel(run=0, drop=True)
         harmless = xr.DataArray(np.linspace(1e-30, 2e-30, len(self.design)), dims="run")
         outputs = xr.ones_like(corner, dtype=float) * harmless
         with warnings.catch_warnings(action="ignore"):
-            Ensemble(self.design, outputs, self.priors, **self.options)
+            return Ensemble(self.design, outputs, self.priors, **self.options)

@@ -3,7 +3,7 @@
 Each worker passes its run to a `Child`, which it keeps for the next run. So a time limit, a crash
 or a held GIL is met in one way on every executor. The exception is an executor that works in the
 caller's own process, such as a pool of threads: it is chosen in order to share memory, and calls
-the simulator itself unless there is a time limit.
+the simulator itself unless there is a time limit or a program to watch.
 """
 
 import threading
@@ -21,7 +21,7 @@ import loky
 
 from bayes_basis._messages import check_count
 from bayes_basis.workflows.processes import Child, DiedError, check_timeout
-from bayes_basis.workflows.runs import Outcome, Run, Simulator, make
+from bayes_basis.workflows.runs import Outcome, Program, Run, Simulator, make
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _IDLE_SECONDS = 10
@@ -65,7 +65,7 @@ class Workers:
         task, executor = _Task(simulator, self.timeout), self.executor
         children = _children[task.token] = _Children()
         with ExitStack() as stack:
-            if executor is None or self.timeout is not None:
+            if executor is None or self.timeout is not None or isinstance(simulator, Program):
                 task.isolate()
             if executor is None:
                 n_workers = min(self.n_workers or loky.cpu_count(), len(runs))

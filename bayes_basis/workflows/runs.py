@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 from urllib.parse import quote
 
 import cloudpickle
@@ -42,6 +42,14 @@ class Run:
     def failure(self) -> Path:
         """The file that says, in its first line, why there is no result."""
         return self.path(".failed")
+
+
+@runtime_checkable
+class Program(Protocol):
+    """A simulator that works in a folder beside the run's files, and so is given the whole run."""
+
+    def simulate_run(self, run: Run) -> Any:
+        """Return the run's result."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,10 @@ def _make(
 ) -> Outcome:
     try:
         with timed():
-            result = simulator(dict(run.point))
+            if isinstance(simulator, Program):
+                result = simulator.simulate_run(run)
+            else:
+                result = simulator(dict(run.point))
             if hasattr(result, "__dask_graph__"):  # The work is still to be done.
                 result = result.compute()
     except (Exception, SystemExit) as error:
