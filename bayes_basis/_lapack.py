@@ -6,6 +6,7 @@ All routines work in place.
 """
 
 import numpy as np
+import scipy
 from llvmlite.binding import add_symbol
 from numba import types
 from numba.extending import get_cython_function_address
@@ -14,6 +15,10 @@ from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats
 
 LEFT, UPPER, TRANSPOSE, NO = (ord(letter) for letter in "LUTN")
+_BUILD = scipy.show_config("dicts")["Build Dependencies"]["blas"]
+INTEGER = np.int64 if _BUILD.get("cython blas ilp64") else np.int32
+WIDTH = np.dtype(INTEGER).itemsize
+"""The bytes in each integer that SciPy's routines read and write, which depends on its build."""
 
 
 def _bind(library: str, name: str, n_arguments: int) -> types.ExternalFunction:
@@ -35,10 +40,10 @@ def multiply_rows(triangle: Floats, rows: Floats, transpose: bool) -> int:
     """Replace each row r by T r, or by Tᵀ r."""
     count, size = rows.shape
     letters = np.array([LEFT, UPPER, NO if transpose else TRANSPOSE, NO], np.uint8)
-    numbers, one = np.array([size, count], np.int32), np.ones(1)
+    numbers, one = np.array([size, count], INTEGER), np.ones(1)
     c, n = np.intp(letters.ctypes.data), np.intp(numbers.ctypes.data)
     t, r = triangle.ctypes.data, rows.ctypes.data
-    _trmm(c, c + 1, c + 2, c + 3, n, n + 4, one.ctypes.data, t, n, r, n)
+    _trmm(c, c + 1, c + 2, c + 3, n, n + WIDTH, one.ctypes.data, t, n, r, n)
     return letters[0] + numbers[0] + int(one[0])  # reading the arguments keeps them alive
 
 
@@ -46,11 +51,11 @@ def multiply_rows(triangle: Floats, rows: Floats, transpose: bool) -> int:
 def invert_cholesky(matrix: Floats) -> bool:
     """Replace A = L Lᵀ by L⁻¹, and say whether A was positive definite."""
     letters = np.array([UPPER, NO], np.uint8)
-    numbers = np.array([len(matrix), 0], np.int32)
+    numbers = np.array([len(matrix), 0], INTEGER)
     c, n = np.intp(letters.ctypes.data), np.intp(numbers.ctypes.data)
-    _potrf(c, n, matrix.ctypes.data, n, n + 4)
+    _potrf(c, n, matrix.ctypes.data, n, n + WIDTH)
     if numbers[1] == 0:
-        _trtri(c, c + 1, n, matrix.ctypes.data, n, n + 4)
+        _trtri(c, c + 1, n, matrix.ctypes.data, n, n + WIDTH)
     for i in range(len(matrix)):
         matrix[i, i + 1 :] = 0.0
     return numbers[1] == 0 and letters[0] == UPPER
@@ -60,9 +65,9 @@ def invert_cholesky(matrix: Floats) -> bool:
 def square_triangle(triangle: Floats) -> bool:
     """Replace T by the lower triangle of Tᵀ T."""
     letters = np.array([UPPER], np.uint8)
-    numbers = np.array([len(triangle), 0], np.int32)
+    numbers = np.array([len(triangle), 0], INTEGER)
     n = np.intp(numbers.ctypes.data)
-    _lauum(letters.ctypes.data, n, triangle.ctypes.data, n, n + 4)
+    _lauum(letters.ctypes.data, n, triangle.ctypes.data, n, n + WIDTH)
     return numbers[1] == 0 and letters[0] == UPPER
 
 
@@ -71,7 +76,8 @@ def triangularise_rows(rows: Floats) -> bool:
     """Replace the lower triangle of `rows` by L, where rows = L Q and Q has orthonormal rows."""
     count, size = rows.shape
     block = min(32, count, size)
-    numbers, work = np.array([size, count, block, 0], np.int32), np.empty((2, block * count))
+    numbers, work = np.array([size, count, block, 0], INTEGER), np.empty((2, block * count))
     n, first, second = np.intp(numbers.ctypes.data), work[0].ctypes.data, work[1].ctypes.data
-    _geqrt(n, n + 4, n + 8, rows.ctypes.data, n, first, n + 8, second, n + 12)
+    n_rows, n_block, status = n + WIDTH, n + 2 * WIDTH, n + 3 * WIDTH
+    _geqrt(n, n_rows, n_block, rows.ctypes.data, n, first, n_block, second, status)
     return numbers[3] == 0 and np.isfinite(work[0, 0])

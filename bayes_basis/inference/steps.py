@@ -27,7 +27,7 @@ from pytensor.link.numba.dispatch.basic import (
     register_funcify_default_op_cache_key,
 )
 
-from bayes_basis._compiled import SOURCE_DIGEST
+from bayes_basis._compiled import source_digest
 from bayes_basis._types import Floats
 from bayes_basis.basis import Misfit
 from bayes_basis.emulators import Emulator
@@ -44,7 +44,7 @@ _SKETCHED_RUNS = 50  # with fewer, variances cost little more than means
 @cache
 def compiled(formula: int) -> Any:
     """The C function (packed, x, value, jacobian) of one formula."""
-    source = "".join([SOURCE_DIGEST, *map(inspect.getsource, (formulas, packing))])
+    source = "".join(source_digest(module.__name__) for module in (formulas, packing))
     # numba watches this file alone, but its cache key includes what a function closes over.
     version = int(sha256(source.encode()).hexdigest()[:8], 16)
 

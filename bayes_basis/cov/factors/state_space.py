@@ -6,10 +6,10 @@ Cov(x(t + Δ), x(t)) = exp(FΔ) P. The Kalman filter's innovations are then L⁻
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from scipy.linalg import block_diag
 
+from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats, Ints
 from bayes_basis.cov.factors.base import SINGULAR, Factor, SingularError
 from bayes_basis.cov.terms import Stationary, Term
@@ -82,7 +82,7 @@ class StateSpace(Factor):
         return _backward(self._whiten(rows), *self._model)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _filter(
     transition: Floats, readout: Floats, stationary: Floats, noise: Floats, floor: float
 ) -> tuple[Floats, Floats]:
@@ -109,7 +109,7 @@ def _filter(
     return gain, sd
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _transposed_product(left: Floats, right: Floats, out: Floats) -> None:
     for i in range(len(left)):
         for j in range(len(left)):
@@ -119,7 +119,7 @@ def _transposed_product(left: Floats, right: Floats, out: Floats) -> None:
             out[i, j] = total
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _forward(
     rows: Floats,
     order: Ints,
@@ -160,7 +160,7 @@ def _forward(
     return out
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _backward(
     rows: Floats, order: Ints, transition: Floats, readout: Floats, gain: Floats, sd: Floats
 ) -> Floats:
