@@ -11,7 +11,14 @@ from scipy import sparse
 
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.cov import Cells, Covariance, Factor, block_diagonal
-from bayes_basis.data.errors import Errors, by_field, fix_errors, median_of, unknowns_of
+from bayes_basis.data.errors import (
+    Discrepancy,
+    Errors,
+    by_field,
+    fix_errors,
+    median_of,
+    unknowns_of,
+)
 from bayes_basis.data.layout import Labelled, Layout
 from bayes_basis.data.unused import Unused, note_on
 from bayes_basis.labels import cell_names
@@ -38,7 +45,7 @@ class Alignment:
     values: Floats
     layout: Layout
     operator: sparse.csr_array
-    errors: tuple[Errors, Errors | None]
+    errors: tuple[Errors, Discrepancy]
     unused: tuple[Unused, ...] = ()
 
     @property

@@ -1,7 +1,7 @@
 """Error and discrepancy covariances by field, and the names of their unknowns."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -12,6 +12,7 @@ from bayes_basis.labels.units import has_own_units
 from bayes_basis.parameters.prior import Prior
 
 type Errors = Covariance | Mapping[str, Covariance]
+type Discrepancy = Errors | Literal[0] | None
 
 
 def check_errors(errors: Any, role: str) -> None:
@@ -25,14 +26,14 @@ def check_errors(errors: Any, role: str) -> None:
             )
 
 
-def by_field(errors: Errors | None, names: Iterable[str]) -> dict[str, Covariance]:
+def by_field(errors: Discrepancy, names: Iterable[str]) -> dict[str, Covariance]:
     """Return the covariance of each of the fields `names` that has one."""
     if isinstance(errors, Covariance):
         return dict.fromkeys(names, errors)
     return {name: errors[name] for name in names if name in errors} if errors else {}
 
 
-def unknowns_of(error: Errors, discrepancy: Errors | None) -> dict[str, Any]:
+def unknowns_of(error: Errors, discrepancy: Discrepancy) -> dict[str, Any]:
     """Return the unknowns, named by role, field (where a dict was given) and argument."""
     return {
         prefix + name: unknown
@@ -43,7 +44,7 @@ def unknowns_of(error: Errors, discrepancy: Errors | None) -> dict[str, Any]:
 
 
 def fix_errors(
-    error: Errors, discrepancy: Errors | None, values: Mapping[str, float]
+    error: Errors, discrepancy: Discrepancy, values: Mapping[str, float]
 ) -> tuple[Any, Any]:
     """Return both with numbers in place of the unknowns that `values` names."""
     known = unknowns_of(error, discrepancy)
@@ -54,7 +55,7 @@ def fix_errors(
                 + suggestion(name, known)
             )
 
-    def fix(errors: Errors | None, role: str) -> Errors | None:
+    def fix(errors: Discrepancy, role: str) -> Discrepancy:
         fixed = {
             field: covariance.fix(
                 {
@@ -65,7 +66,7 @@ def fix_errors(
             )
             for field, prefix, covariance in _parts(errors, role)
         }
-        return fixed if isinstance(errors, Mapping) else fixed.get("")
+        return fixed if isinstance(errors, Mapping) else fixed.get("", errors)
 
     return fix(error, "error"), fix(discrepancy, "discrepancy")
 
@@ -114,7 +115,7 @@ def has_lengthscale(part: Any, name: Any) -> bool:
     )
 
 
-def _parts(errors: Errors | None, role: str) -> Iterator[tuple[str, str, Covariance]]:
+def _parts(errors: Discrepancy, role: str) -> Iterator[tuple[str, str, Covariance]]:
     """Yield the field, the prefix of its unknowns and the covariance."""
     if isinstance(errors, Covariance):
         yield "", f"{role}_", errors

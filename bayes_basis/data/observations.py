@@ -13,7 +13,7 @@ from bayes_basis._display import Summary, names, number, representations
 from bayes_basis._messages import listing
 from bayes_basis.data.alignment import Alignment
 from bayes_basis.data.ensemble import Ensemble
-from bayes_basis.data.errors import Errors, check_errors, fix_errors, unknowns_of
+from bayes_basis.data.errors import Discrepancy, Errors, check_errors, fix_errors, unknowns_of
 from bayes_basis.data.operators import Operator
 from bayes_basis.data.pairing import align
 from bayes_basis.labels import from_pandas
@@ -71,6 +71,7 @@ class Observations:
     error, discrepancy
         The covariances of e and η, on the emulated scale (that of the log, for a logged output).
         One covariance applies to each field independently; a dict gives one for each field.
+        ``discrepancy=0`` declares that the simulator is perfect.
     operator
         H, for values that are not the simulator's own cells: an `Operator`, or a dict of them by
         the name of the observed field.
@@ -81,7 +82,7 @@ class Observations:
 
     values: Any
     error: Errors
-    discrepancy: Errors | None = None
+    discrepancy: Discrepancy = None
     _: KW_ONLY
     operator: Operator | Mapping[str, Operator] | None = None
     settings: pd.DataFrame | None = None
@@ -106,7 +107,9 @@ class Observations:
                 ) from None
         object.__setattr__(self, "values", values)
         check_errors(self.error, "error")
-        if self.discrepancy is not None:
+        if isinstance(self.discrepancy, Real) and self.discrepancy == 0:
+            object.__setattr__(self, "discrepancy", 0)
+        elif self.discrepancy is not None:
             check_errors(self.discrepancy, "discrepancy")
         operator = {} if self.operator is None else self.operator
         for each in operator.values() if isinstance(operator, Mapping) else [operator]:

@@ -13,7 +13,7 @@ from bayes_basis.cov import Covariance
 from bayes_basis.data.alignment import Alignment
 from bayes_basis.data.ambiguity import check_error_order, check_error_units
 from bayes_basis.data.ensemble import Ensemble
-from bayes_basis.data.errors import Errors, arrays_in, by_field
+from bayes_basis.data.errors import Discrepancy, Errors, arrays_in, by_field
 from bayes_basis.data.layout import UNNAMED, Labelled, Layout
 from bayes_basis.data.lazy import fetch
 from bayes_basis.data.operators import Operator
@@ -44,7 +44,7 @@ class _Field(NamedTuple):
 def align(
     values: Labelled | Floats,
     error: Errors,
-    discrepancy: Errors | None,
+    discrepancy: Discrepancy,
     operator: Operator | Mapping[str, Operator] | None,
     ensemble: Ensemble,
 ) -> Alignment:

@@ -96,7 +96,7 @@ def _empty(
         lambda t, factor: t._replace(error=factor * t.error, discrepancy=factor * t.discrepancy)
     )
     alone = np.sqrt(overall**2 - 1)
-    if observations.discrepancy is not None:
+    if observations.discrepancy:
         alone = least_multiplier(lambda t, factor: t._replace(discrepancy=factor * t.discrepancy))
     found = float(rule.implausibility(best)[0])
     return EmptyNROYError(

@@ -44,7 +44,7 @@ def posterior_fields(
     shown = views(emulator.ensemble.layout, fields, at)
     if n_draws is None:
         n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 60))
-    if observations.discrepancy is None:
+    if not observations.discrepancy:
         drawn = {"simulator": source.draw("simulator", n_draws, shown)}
     else:
         drawn = source.decompose(n_draws, shown)

@@ -17,11 +17,14 @@ from bayes_basis.emulators import CellEmulator, Corrections, Emulator, Validatio
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import Points, read_columns
 from bayes_basis.problem.bounds import Bound, check_bound, threshold_of
-from bayes_basis.problem.density import independent_log_likelihood, joint_terms
+from bayes_basis.problem.density import independent_log_likelihood
 from bayes_basis.problem.diagnosis import empty_space, reachable
 from bayes_basis.problem.domain import POPULATION, Domain, Restriction
 from bayes_basis.problem.experiment import Experiment, credible_errors, experiments_of
 from bayes_basis.problem.fingerprint import fingerprint
+from bayes_basis.problem.learned_errors import LearnedErrors
+from bayes_basis.problem.likelihood import KnownErrors, Likelihood
+from bayes_basis.problem.mixture import Mixture, joined
 from bayes_basis.problem.null import remainder_size
 from bayes_basis.problem.rules import FieldRule, Tolerance, screening_order
 from bayes_basis.problem.variance_factors import ceilings, fit_factors
@@ -140,11 +143,11 @@ class Problem:
         It covers all the experiments together. Errors that have priors are read from the columns
         of `points` that bear their names, such as ``error_sd``.
         """
-        return self._terms(points)[0]
+        return self.likelihood.implausibility(*self._columns(points))
 
     def log_likelihood(self, points: Points) -> Floats:
         """log p(z | x), with the emulator's error integrated out. See `implausibility`."""
-        return -0.5 * self._terms(points).sum(axis=0)
+        return self.likelihood(*self._columns(points))
 
     def validate(self, ensemble: Ensemble | None = None) -> Validation:
         """`Emulator.validate`, for the variance that matching and calibration use."""
@@ -163,6 +166,19 @@ class Problem:
             return True
         alike = np.array_equal(emulator.mean_variance, self.emulator.mean_variance)
         return alike and fingerprint(emulator, observations) == self.fingerprint
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """log p(z | x, errors) on arrays, with its gradient."""
+        unknowns = self.observations.unknowns()
+
+        def at(errors: Floats) -> Mixture:
+            known = self.observations.fix(dict(zip(unknowns, errors, strict=True)))
+            each = enumerate(experiments_of(self.emulator, known))
+            return Mixture.of([joined([self.misfit(e, one.geometry) for e, one in each])])
+
+        errors = LearnedErrors(at) if unknowns else KnownErrors(Mixture.of([joined(self.misfits)]))
+        return Likelihood(self.space, self.emulator.widened, self.controls, unknowns, errors)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -232,20 +248,10 @@ class Problem:
             raise empty_space(rule, self.alternatives[0], bound, self.space.from_unit(best))
         return rule
 
-    def _terms(self, points: Points) -> Floats:
-        """I(x), and the rest of −2 log p(z | x), at each point."""
-        values, predictor = self.space.values(points, controls=False), self.emulator.widened
-        if not (unknowns := list(self.observations.unknowns())):
-            return joint_terms(self.misfits, predictor, self.space, self.controls, values)
-        distinct, which = np.unique(read_columns(points, unknowns), axis=0, return_inverse=True)
-        terms = np.empty((2, len(values)))
-        for i, errors in enumerate(distinct):
-            known = self.observations.fix(dict(zip(unknowns, errors, strict=True)))
-            experiments = enumerate(experiments_of(self.emulator, known))
-            misfits = [self.misfit(e, each.geometry) for e, each in experiments]
-            own = which == i
-            terms[:, own] = joint_terms(misfits, predictor, self.space, self.controls, values[own])
-        return terms
+    def _columns(self, points: Points) -> tuple[Floats, Floats]:
+        """The parameters and the learned errors at each point."""
+        errors = read_columns(points, list(self.observations.unknowns()))
+        return self.space.values(points, controls=False), errors
 
 
 def basis_emulator(emulator: object) -> Emulator:

@@ -1,0 +1,151 @@
+"""`Likelihood`: the one density that matching, searches and samplers all use."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from bayes_basis._types import Floats, Ints
+from bayes_basis.emulators.predictors import Predictor
+from bayes_basis.parameters import ParameterSpace
+from bayes_basis.problem.mixture import Mixture, Slopes
+
+
+class Errors(Protocol):
+    """The misfits as a function of the errors that are learned, of which there may be none."""
+
+    def at(self, errors: Floats) -> Mixture:
+        """The misfits under these errors, (k,)."""
+
+    def with_slopes(self, errors: Floats) -> tuple[Mixture, Callable[[Slopes], Floats]]:
+        """`at`, and the chain rule from derivatives by the misfits to those by the errors."""
+
+
+@dataclass(frozen=True, eq=False)
+class KnownErrors:
+    """Errors with nothing to learn."""
+
+    mixture: Mixture
+
+    def at(self, errors: Floats) -> Mixture:
+        return self.mixture
+
+    def with_slopes(self, errors: Floats) -> tuple[Mixture, Callable[[Slopes], Floats]]:
+        return self.mixture, lambda _: errors
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """log p(z | x, errors), normalised, of all the experiments together.
+
+    Methods take `values`, (points, d), in the user's units, and `errors`, (points, k), in the order
+    of `unknowns`. The density is zero where an error term is not a positive number.
+
+    Attributes
+    ----------
+    unknowns
+        The priors, or the variables of the user's model, that stand in the errors, by name.
+    """
+
+    space: ParameterSpace
+    predictor: Predictor
+    controls: Floats
+    unknowns: dict[str, Any]
+    errors: Errors
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether `with_gradient` can be used."""
+        return self.predictor.has_gradients
+
+    def __call__(self, values: Floats, errors: Floats | None = None) -> Floats:
+        mean, variance = self.moments(values)
+        result = np.full(len(values), -np.inf)
+        for own, mixture in self._mixtures(errors):
+            result[own] = mixture.log_density(mean[own], variance[own])
+        return result
+
+    def implausibility(self, values: Floats, errors: Floats | None = None) -> Floats:
+        """I(x), under the first node."""
+        mean, variance = self.moments(values)
+        result = np.full(len(values), np.inf)
+        for own, mixture in self._mixtures(errors):
+            quadratic = mixture.terms(mean[own], variance[own])[0]
+            result[own] = quadratic[:, 0] + mixture.reconstruction_errors[0]
+        return result
+
+    def with_gradient(
+        self, values: Floats, errors: Floats | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """The log density, (points,), and its derivatives by `values` and by `errors`."""
+        (count, d), space = values.shape, self.space
+        errors = np.empty((count, 0)) if errors is None else errors
+        result, by_inputs = np.full(count, -np.inf), np.zeros((count, d))
+        by_errors = np.zeros(errors.shape)
+        for p, inputs in enumerate(self._inputs(values)):
+            if errors.size and not _positive(errors[p]):
+                continue
+            mean, variance, mean_slope, variance_slope = self.predictor.gradients(inputs)
+            if len(inputs) == 1:
+                variance = variance[0]
+            else:
+                variance, variance_slope = self.predictor.covariance_gradients(inputs)
+            mixture, chain = self.errors.with_slopes(errors[p])
+            slopes, width = mixture.slopes(mean.ravel(), variance), inputs.shape[1]
+            total = slopes.mean @ mean_slope.reshape(-1, width)
+            total += slopes.variance.ravel() @ variance_slope.reshape(-1, width)
+            result[p], by_inputs[p], by_errors[p] = slopes.value, total[:d], chain(slopes)
+        stretch = space.width[:d] * np.where(space.log[:d], values, 1.0)
+        return result, by_inputs / stretch, by_errors
+
+    def tempered(self, values: Floats, errors: Floats | None = None) -> Callable[[float], Floats]:
+        """The log density as a function of β, where the errors' covariance is divided by β.
+
+        The emulator is evaluated once, and its errors are taken as independent between
+        experiments. The result is zero at β = 0.
+        """
+        mean, variance = self.moments(values, independent=True)
+        mixtures = list(self._mixtures(errors))
+
+        def log_density(beta: float) -> Floats:
+            result = np.full(len(mean), -np.inf)
+            for own, mixture in mixtures:
+                result[own] = mixture.log_density(mean[own], variance[own], beta)
+            return result
+
+        return log_density
+
+    def moments(self, values: Floats, *, independent: bool = False) -> tuple[Floats, Floats]:
+        """The mean and the variance of the coefficients, as a `Mixture` takes them."""
+        inputs = self._inputs(values)
+        flat = inputs.reshape(-1, inputs.shape[-1])
+        shape = len(values), len(self.controls) * len(self.predictor.variance)
+        if independent or len(self.controls) == 1 or not len(values):
+            mean, variance = self.predictor.moments(flat)
+            return mean.reshape(shape), variance.reshape(shape)
+        covariance = np.array([self.predictor.covariance(each) for each in inputs])
+        return self.predictor.means(flat).reshape(shape), covariance
+
+    def _inputs(self, values: Floats) -> Floats:
+        """The emulator's inputs, (points, experiments, d + controls)."""
+        (count, d), (experiments, c) = values.shape, self.controls.shape
+        both = np.empty((count, experiments, d + c))
+        both[..., :d], both[..., d:] = values[:, None], self.controls
+        return self.space.inputs(both)
+
+    def _mixtures(self, errors: Floats | None) -> Iterator[tuple[Ints | slice, Mixture]]:
+        """The points that share each value of the errors, and the misfits under it."""
+        if not self.unknowns:
+            yield slice(None), self.errors.at(np.empty(0))
+            return
+        if errors is None:
+            raise ValueError(f"Expected values of the learned errors {list(self.unknowns)}.")
+        distinct, which = np.unique(errors, axis=0, return_inverse=True)
+        for i, each in enumerate(distinct):
+            if _positive(each):
+                yield np.flatnonzero(which == i), self.errors.at(each)
+
+
+def _positive(errors: Floats) -> bool:
+    return bool(errors.min() > 0 and errors.max() < np.inf)
