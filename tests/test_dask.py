@@ -12,7 +12,6 @@ import pandas as pd
 import psutil
 import pytest
 import xarray as xr
-from bayes_basis.matching.remote import without_fields
 from threadpoolctl import threadpool_info
 
 import bayes_basis as bb
@@ -171,7 +170,7 @@ def test_screening_sends_no_fields_and_uses_one_thread(client, monkeypatch):
     np.testing.assert_array_equal(nroy.contains(points, client=client), nroy.contains(points))
     found = nroy.implausibility(points, client=client)
     np.testing.assert_allclose(found, nroy.implausibility(points))
-    assert len(pickle.dumps(without_fields(nroy.waves[0]))) < outputs.nbytes / 10
+    assert len(pickle.dumps(nroy.rules)) < outputs.nbytes / 10
     assert client.submit(thread_count).result() == 1
     assert {pool["num_threads"] for pool in client.submit(threadpool_info).result()} == {1}
     with pytest.raises(TypeError, match=r"distributed\.Client"):

@@ -206,8 +206,8 @@ def test_a_campaign_with_such_labels_resumes(tmp_path):
             ensemble = bb.run_simulator(
                 lambda point: point["drag"] * TIME,
                 rows,
+                tmp_path,
                 PRIORS,
-                directory=tmp_path,
                 executor=executor,
             )
     assert ensemble.design.index.tolist() == design.index.tolist()
