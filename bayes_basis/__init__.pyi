@@ -11,13 +11,13 @@ from .emulators import Emulator as Emulator
 from .emulators import Regressor as Regressor
 from .emulators import fit_cell_emulator as fit_cell_emulator
 from .emulators import fit_emulator as fit_emulator
-from .inference import EmulatedField as EmulatedField
-from .inference import FieldLikelihood as FieldLikelihood
-from .inference import Parameters as Parameters
 from .inference import PosteriorFields as PosteriorFields
 from .inference import SamplingError as SamplingError
 from .inference import calibrate as calibrate
-from .inference import sample as sample
+from .inference.pymc import EmulatedField as EmulatedField
+from .inference.pymc import FieldLikelihood as FieldLikelihood
+from .inference.pymc import Parameters as Parameters
+from .inference.pymc import sample as sample
 from .io.files import open_ensemble as open_ensemble
 from .io.tables import write_design as write_design
 from .matching import NROY as NROY

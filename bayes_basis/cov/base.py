@@ -145,8 +145,6 @@ class Covariance(ABC):
                 changes[name] = change(self, name, old)
         return self._with({k: new for k, new in changes.items() if new is not getattr(self, k)})
 
-    _map = map_hyperparameters  # The name by which inference/likelihood.py calls it.
-
     def factor(self, cells: Cells) -> Factor:
         """Factorise W on `cells`, by the cheapest method that its structure allows."""
         return factorise(self._known_terms(cells))

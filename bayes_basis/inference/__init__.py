@@ -1,17 +1,6 @@
-"""Calibration in PyMC: model components, checked sampling and posterior fields."""
+"""Calibration: checked sampling and posterior fields. The components for PyMC are in `pymc`."""
 
-from .emulated import EmulatedField
+from .calibration import SamplingError, calibrate
 from .fields import PosteriorFields
-from .likelihood import FieldLikelihood
-from .parameters import Parameters
-from .sampling import SamplingError, calibrate, sample
 
-__all__ = [
-    "EmulatedField",
-    "FieldLikelihood",
-    "Parameters",
-    "PosteriorFields",
-    "SamplingError",
-    "calibrate",
-    "sample",
-]
+__all__ = ["PosteriorFields", "SamplingError", "calibrate"]

@@ -1,7 +1,6 @@
 """`PosteriorFields`: the simulator, the discrepancy and reality, given the observations."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -17,9 +16,8 @@ from bayes_basis.data.lazy import is_lazy
 from bayes_basis.emulators import Emulator, Prediction
 from bayes_basis.emulators.prediction import check_values
 from bayes_basis.inference.conditioning import KINDS, Conditioner, Kind
-from bayes_basis.inference.process import FieldProcess
-from bayes_basis.inference.unknowns import find_unknowns
-from bayes_basis.matching.nroy import check_wave
+from bayes_basis.inference.record import read_record
+from bayes_basis.problem.problem import basis_emulator, check_arguments
 
 _MAX_ROWS = 256  # fields drawn at a time
 
@@ -55,27 +53,9 @@ class PosteriorFields:
         *,
         name: str | None = None,
     ) -> None:
-        check_wave(emulator, Emulator, observations, None)
-        name = _likelihood_name(idata, name)
-        attrs, posterior = idata.attrs, idata["posterior"]
-        variables = attrs[f"variables_{name}"].split("/")
-        if not all(each in posterior and posterior[each].ndim == 2 for each in variables):
-            raise ValueError(
-                f"Expected the posterior to hold each parameter and error term of {name!r}, but "
-                "some were unnamed expressions. Wrap each in pm.Deterministic, and sample again."
-            )
-        self._rows = np.column_stack([posterior[each].to_numpy().ravel() for each in variables])
-        variance_factors = np.atleast_1d(attrs[f"variance_factors_{name}"])
-        process = FieldProcess.of(
-            emulator, observations, find_unknowns(observations), variance_factors
-        )
-        if process.fingerprint != attrs[f"fingerprint_{name}"]:
-            raise ValueError(
-                f"Expected the emulator and observations that {name!r} was sampled with, but got "
-                "others. Pass those, or calibrate again."
-            )
-        outside = attrs.get(f"outside_variance_{name}")
-        self._process = replace(process, outside=None if outside is None else np.ravel(outside))
+        emulator = basis_emulator(emulator)
+        check_arguments(emulator.ensemble, observations, None)
+        self._process, self._rows = read_record(idata, emulator, observations, name)
 
     def sample(
         self,
@@ -172,16 +152,3 @@ class PosteriorFields:
                 f"{setting!r}."
             )
         return space.setting(dict(setting))
-
-
-def _likelihood_name(idata: xr.DataTree, name: str | None) -> str:
-    prefix, attrs = "fingerprint_", getattr(idata, "attrs", {})
-    names = [key.removeprefix(prefix) for key in attrs if key.startswith(prefix)]
-    if not names:
-        raise ValueError(
-            "Expected the result of bb.calibrate, or of bb.sample on a model with a "
-            "FieldLikelihood. Other samplers do not record the variance factors."
-        )
-    if name in names or (name is None and len(names) == 1):
-        return name or names[0]
-    raise ValueError(f"Expected `name` to be one of {listing(names)}, but got {name!r}.")

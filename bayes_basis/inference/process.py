@@ -4,10 +4,8 @@ For each experiment z = H(μ + Γc + ε) + o + η + e. The coefficients c are co
 experiments. ε is the unemulated part of the ensemble's span, and o what a run adds outside it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 from typing import Self
 
 import numpy as np
@@ -17,9 +15,9 @@ from bayes_basis.basis import Geometry, Span
 from bayes_basis.cov import Cells
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.emulators import Emulator
-from bayes_basis.inference.exact import leftover
-from bayes_basis.inference.unknowns import Unknown, setting
-from bayes_basis.matching.yardstick import Yardstick
+from bayes_basis.inference.unknowns import Unknowns
+from bayes_basis.problem import Problem
+from bayes_basis.problem.null import remainder_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,70 +30,67 @@ class FieldProcess:
     variance_factors
         The factors on the coefficients' variances.
     outside
-        Under learned errors, the ratio that sets the variance of o in each experiment.
+        For each experiment, the variance of o as a multiple of the remainder's.
     """
 
     emulator: Emulator
     alignments: tuple[Alignment, ...]
     settings: Floats
-    unknowns: tuple[Unknown, ...]
+    unknowns: Unknowns
     variance_factors: Floats
-    outside: Floats | None = None
+    outside: Floats
 
     @classmethod
     def of(
         cls,
         emulator: Emulator,
         observations: Observations,
-        unknowns: Sequence[Unknown],
         variance_factors: Floats,
+        outside: Floats,
     ) -> Self:
         experiments, ensemble = observations.experiments(), emulator.ensemble
-        settings = [ensemble.space.setting(each) for each, _ in experiments]
+        settings = np.array([ensemble.space.setting(each) for each, _ in experiments])
         alignments = tuple(each.align(ensemble) for _, each in experiments)
-        return cls(emulator, alignments, np.array(settings), tuple(unknowns), variance_factors)
+        unknowns = Unknowns.of(observations)
+        return cls(emulator, alignments, settings, unknowns, variance_factors, outside)
+
+    @classmethod
+    def of_problem(cls, problem: Problem) -> Self:
+        """The process whose density is the problem's likelihood."""
+        corrections = problem.corrections
+        factors, outside = np.asarray(corrections.variance_factors), np.asarray(corrections.outside)
+        return cls.of(problem.emulator, problem.observations, factors, outside)
 
     @cached_property
     def values(self) -> Floats:
         """z for every experiment, end to end."""
         return np.concatenate([alignment.values for alignment in self.alignments])
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Tells these data, unknowns and emulator from others, even after saving and loading."""
-        names = [name for unknown in self.unknowns for name in unknown.names]
-        arrays = (self.values, self.settings, self.emulator.cautious_kernel.weights)
-        return sha256(b"".join([repr(names).encode(), *(a.tobytes() for a in arrays)])).hexdigest()
-
     def groups(self, rows: Floats) -> list[tuple[dict[str, float], Ints]]:
         """Each distinct setting of the errors, and the rows that have it."""
         d = len(self.emulator.ensemble.space.names)
         distinct, which = np.unique(rows[:, d:], axis=0, return_inverse=True)
         return [
-            (setting(self.unknowns, values), np.flatnonzero(which == i))
+            (self.unknowns.named(values), np.flatnonzero(which == i))
             for i, values in enumerate(distinct)
         ]
 
     def coefficients(self, rows: Floats, settings: Floats) -> tuple[Floats, Floats]:
         """Means (rows, settings, q) of c, and covariance roots (rows, q, settings, settings)."""
-        space, kernel = self.emulator.ensemble.space, self.emulator.kernel
+        space, predictor = self.emulator.ensemble.space, self.emulator.widened
         parameters = np.repeat(rows[:, : len(space.names)], len(settings), axis=0)
         inputs = space.inputs(np.hstack([parameters, np.tile(settings, (len(rows), 1))]))
         if len(settings) == 1:
-            mean, variance = self.emulator.cautious_kernel.moments(inputs)
+            mean, variance = predictor.moments(inputs)
             return mean[:, None], np.sqrt(variance * self.variance_factors)[..., None, None]
-        covariances = np.array(
-            [*map(self.emulator.cautious_covariance, np.split(inputs, len(rows)))]
-        )
+        covariances = np.array([*map(predictor.covariance, np.split(inputs, len(rows)))])
         variances, axes = np.linalg.eigh(covariances * self.variance_factors[:, None, None])
-        mean = kernel.means(inputs).reshape(len(rows), len(settings), -1)
+        mean = predictor.means(inputs).reshape(len(rows), len(settings), -1)
         return mean, axes * np.sqrt(variances.clip(0))[..., None, :]
 
     def outside_variance(self, experiment: int, geometry: Geometry) -> float:
         """The variance of o, as a multiple of W."""
-        if self.outside is None:
-            return Yardstick.measure(self.emulator, geometry).outside_variance
-        return self.outside[experiment] * leftover(self.emulator.basis.subspace, geometry)
+        return self.outside[experiment] * remainder_size(self.emulator.basis.subspace, geometry)
 
     def replicate(
         self, rows: Floats, rng: np.random.Generator, cells: Ints | None = None

@@ -87,6 +87,12 @@ class Prior:
             return np.clip((x - lower) / (upper - lower), 0.0, 1.0)
         return self._law.cdf(x)
 
+    def log_density(self, x: ArrayLike) -> Floats:
+        """Return the log of the prior's density at each of `x`, which lie in its support."""
+        if self.family == _TABULATED:
+            return np.interp(np.asarray(x, dtype=float), self._law.nodes, self._law.log_density)
+        return self._law.logpdf(x)
+
     @property
     def support(self) -> tuple[float, float]:
         """The least and the greatest possible value, which may be infinite."""

@@ -18,16 +18,15 @@ from bayes_basis._progress import progress
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
-from bayes_basis.inference.fields import PosteriorFields
-from bayes_basis.inference.learning import TableError
+from bayes_basis.inference import SamplingError, calibrate
 from bayes_basis.inference.process import FieldProcess
-from bayes_basis.inference.sampling import SamplingError, calibrate
-from bayes_basis.inference.unknowns import find_unknowns
-from bayes_basis.matching import NROY, EmptyNROYError, TerminalCaseError, history_match
-from bayes_basis.matching.match import Bound
-from bayes_basis.matching.nroy import check_wave
+from bayes_basis.inference.record import read_record
+from bayes_basis.matching import NROY, history_match
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import contraction
+from bayes_basis.problem import EmptyNROYError, TerminalCaseError
+from bayes_basis.problem.bounds import Bound
+from bayes_basis.problem.problem import basis_emulator, check_arguments
 from bayes_basis.search.populations import temper
 from bayes_basis.workflows.alternatives import with_fixed_discrepancy, with_learned_discrepancy
 from bayes_basis.workflows.scoring import Split
@@ -36,7 +35,6 @@ _REFUSALS = {
     TerminalCaseError: "terminal case",
     EmptyNROYError: "all ruled out",
     SamplingError: "sampling failed",
-    TableError: "errors too hard to learn",
 }
 _MEASURES = ("contraction", "outside_nroy", "crps", "coverage", "seconds")
 _CHAINS, _PREDICTIONS = 4, 100
@@ -142,7 +140,8 @@ def compare_methods(
         For each of four chains. The NROY spaces get as many points in all.
     random_seed
     """
-    check_wave(emulator, Emulator, observations, within)
+    emulator = basis_emulator(emulator)
+    check_arguments(emulator.ensemble, observations, within)
     check_count("draws", draws)
     if not (isinstance(held_out, Real) and 0 <= held_out <= 0.5):
         raise ValueError(f"Expected `held_out` as a share from 0 to 0.5, but got {held_out!r}.")
@@ -237,7 +236,7 @@ class _Fitter:
         def log_weight(unit: Floats) -> Floats:
             points = self.space.from_unit(unit)
             kept = nroy.score(points, 1.0) <= 1
-            return np.where(kept, -nroy.waves[-1].implausibility(points), -np.inf)
+            return np.where(kept, -nroy.waves[-1].rule.implausibility(points), -np.inf)
 
         unit = temper(log_weight, self.space.to_unit(values), self.rng).unit[-1]
         return _Fit(self.space.from_unit(unit), nroy, seconds + perf_counter() - start)
@@ -265,11 +264,9 @@ def _scores(
 ) -> dict[str, float]:
     """Every method predicts alike. History matching learns no errors, so it draws their priors."""
     if isinstance(fit.source, NROY):
-        unknowns, wave = find_unknowns(visible), fit.source.waves[-1]
-        process = FieldProcess.of(emulator, visible, unknowns, wave.variance_factors)  # type: ignore[attr-defined]
-        errors = [each.prior.quantile(rng.random(len(fit.values))) for each in unknowns]
-        rows = np.column_stack([fit.values, *errors])
+        process = FieldProcess.of_problem(fit.source.problem)
+        unit = rng.random((len(fit.values), len(process.unknowns.sources)))
+        rows = np.hstack([fit.values, process.unknowns.quantiles(unit)])
     else:
-        fields = PosteriorFields(fit.source, emulator, visible)
-        process, rows = fields._process, fields._rows
+        process, rows = read_record(fit.source, emulator, visible, None)
     return split.scores(process, rng.permutation(rows)[:_PREDICTIONS], rng)

@@ -13,8 +13,10 @@ from bayes_basis._linalg import svd
 from bayes_basis._messages import listing
 from bayes_basis.data import Layout
 from bayes_basis.emulators import Emulator
-from bayes_basis.inference.parameters import Theta, moments_at
 from bayes_basis.inference.process import span_at
+from bayes_basis.inference.pymc.ops import Moments, stacked
+from bayes_basis.inference.pymc.parameters import Theta, scalars
+from bayes_basis.problem.problem import basis_emulator
 
 _INVERSES = {"identity": lambda y: y, "log": pt.exp, "sqrt": pt.square}
 _KEPT = 0.999  # of the variance that is not emulated
@@ -51,12 +53,12 @@ def EmulatedField(
     -------
     A deterministic variable, which is NaN in masked cells.
     """
-    if not isinstance(emulator, Emulator):
-        raise TypeError(f"Expected the result of bb.fit_emulator, got {type(emulator).__name__}.")
+    emulator = basis_emulator(emulator)
     model, basis, layout = pm.modelcontext(None), emulator.basis, emulator.ensemble.layout
     field = _choose(layout, name, field)
     controls = emulator.ensemble.space.setting(dict(setting or {}))
-    moments, q = moments_at(theta, emulator, controls.reshape(1, -1))[0].output, basis.n_vectors
+    parameters = stacked(scalars(theta, emulator.ensemble.space))
+    moments, q = Moments(emulator, controls)(parameters)[0], basis.n_vectors
     columns = span_at(basis.span, layout.fields[field])
     weights, patterns = moments[:q], basis.subspace.weights @ columns
     if uncertainty:

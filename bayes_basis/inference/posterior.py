@@ -1,0 +1,91 @@
+"""The posterior of one set of observations, in the normal scores of the priors' quantiles."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayes_basis._types import Floats
+from bayes_basis.inference.observed import ObservedFields
+from bayes_basis.inference.samplers import Target
+from bayes_basis.matching import NROY
+from bayes_basis.parameters.space import EDGE
+from bayes_basis.problem import Domain
+from bayes_basis.problem.domain import POPULATION
+
+_FEWEST_FITS = 0.25  # share of the search's points inside the wall, for it to have searched there
+_ERROR_DRAWS = 4  # from which each starting point picks its errors
+_REACH = 7.0  # a normal score near which quantiles are lost to rounding
+_STEP = 1e-4  # for the slope of a quantile function
+
+
+class Posterior(Target):
+    """Every prior is a standard normal here, whatever its bounds, units or family."""
+
+    def __init__(self, observed: ObservedFields, within: NROY | None) -> None:
+        self.observed, self.space = observed, observed.problem.space
+        self.domain, self.d = Domain(self.space, within), len(self.space.names)
+        self.size, self.has_gradient = len(observed.names), observed.has_gradient
+
+    def rows(self, points: Floats) -> Floats:
+        """The parameters and errors at each point, in the user's units."""
+        return self._from_unit(_unit(points))
+
+    def variables(self, points: Floats) -> dict[str, np.ndarray]:
+        return dict(zip(self.observed.names, self.rows(points).T, strict=True))
+
+    def start(self, rng: np.random.Generator) -> tuple[Floats, bool]:
+        fits = self.observed.problem.best_fits[:, : self.d]
+        inside = fits[self.domain.allows(fits)] if len(fits) else fits
+        if not (searched := len(inside) > _FEWEST_FITS * len(fits)):
+            inside = np.vstack([inside, self.domain.population(POPULATION, rng)])
+        scores = ndtri(rng.permutation(inside)[: 2 * POPULATION].clip(EDGE, 1 - EDGE))
+        if self.size == self.d:
+            return scores, searched
+        points = np.repeat(scores, _ERROR_DRAWS if searched else 1, axis=0)
+        points = np.hstack([points, rng.standard_normal((len(points), self.size - self.d))])
+        odds = self.observed.log_likelihood(self.rows(points)) + rng.gumbel(size=len(points))
+        best = odds.reshape(len(scores), -1).argmax(axis=1)
+        return points.reshape(len(scores), -1, self.size)[np.arange(len(scores)), best], searched
+
+    def log_density(self, points: Floats) -> Floats:
+        return self.observed.log_likelihood(self.rows(points)) - 0.5 * np.sum(points**2, axis=1)
+
+    def with_gradient(self, points: Floats) -> tuple[Floats, Floats]:
+        """The gradient treats each value as a function of its own score alone.
+
+        That is exact for independent priors. Under joint ones, Hamiltonian moves stay valid.
+        """
+        rows = self.rows(points)
+        values, slopes = self.observed.with_gradient(rows)
+        slopes *= (self.rows(points + _STEP) - rows) / _STEP
+        return values - 0.5 * np.sum(points**2, axis=1), slopes - points
+
+    def score(self, points: Floats, stop: float = np.inf) -> Floats:
+        return self.domain.score(_unit(points[:, : self.d]), stop)
+
+    def doubts(self, points: Floats) -> list[str]:
+        """Where draws lie further into a prior's tail than its quantiles can follow."""
+        far = np.quantile(np.abs(points), 0.99, axis=0) > _REACH
+        names = np.array(self.observed.names)[far].tolist()
+        return [f"the data contradict the prior of {name!r} outright" for name in names]
+
+    def prior(self, n: int, rng: np.random.Generator) -> dict[str, Floats]:
+        """Draws from the prior, restricted to the NROY space."""
+        errors = rng.random((n, self.size - self.d)).clip(EDGE)
+        rows = self._from_unit(np.hstack([self.domain.population(n, rng), errors]))
+        return dict(zip(self.observed.names, rows.T, strict=True))
+
+    def log_prior(self, points: Floats) -> dict[str, Floats]:
+        """The log density of each prior, in the user's units and without the wall."""
+        priors, values = (
+            {**self.space.priors, **self.observed.unknowns.priors},
+            self.variables(points),
+        )
+        return {name: prior.log_density(values[name]) for name, prior in priors.items()}
+
+    def _from_unit(self, unit: Floats) -> Floats:
+        errors = self.observed.unknowns.quantiles(unit[:, self.d :])
+        return np.hstack([self.space.from_unit(unit[:, : self.d]), errors])
+
+
+def _unit(scores: Floats) -> Floats:
+    return np.asarray(ndtr(scores).clip(EDGE, 1 - EDGE))

@@ -1,0 +1,196 @@
+"""Many Markov chains, called walkers, that step together so that the density is taken in batches.
+
+All their proposals come from a mixture g that is fitted to them. It is refitted during warm-up
+only, so that each walker is afterwards a Metropolis-Hastings chain of its own.
+"""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from scipy.optimize import brentq
+
+from bayes_basis._progress import progress
+from bayes_basis._types import Bools, Floats, Ints
+from bayes_basis.inference.samplers.chains import Chains, Effort
+from bayes_basis.inference.samplers.target import Target
+from bayes_basis.search.mixture import StudentMixture, by_component
+from bayes_basis.search.moves import resample
+
+_WALKERS = 1024  # in warm-up; enough to show a mode that has half a percent of the mass
+_MAX_ROUNDS, _SWEEPS = 40, 10  # of warm-up, and the most sweeps in one round
+_RENEWED = 1.0  # the `travel` after which the walkers have mostly forgotten where they were
+_SLOW = 0.04  # travel a sweep, under which gradients are worth their cost
+_MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its component's shape
+_STRETCH = 32  # draws from each walker: the effective sample size can only pass if walkers mix
+_MAX_THINNING = 128
+_EFFECTIVE = 0.4  # share of effective walkers that is kept at each temperature
+
+
+class Walkers:
+    """Points that follow g^(1 − power) × target^power.
+
+    Attributes
+    ----------
+    acceptance
+        Of the latest independent proposals.
+    travel
+        The sum over sweeps of the share of a fresh draw that each walker gained, on average.
+    """
+
+    def __init__(
+        self, target: Target, points: Floats, mixture: StudentMixture, rng: np.random.Generator
+    ) -> None:
+        self.target, self.mixture, self.rng = target, mixture, rng
+        self.points, self.densities = points, target.restricted(points)
+        self.power, self.acceptance, self.travel, self.adapting = 1.0, 1.0, 0.0, True
+        self.step, self.leap, self.hamiltonian = 0.5, target.size**-0.25 / 2, False
+
+    @classmethod
+    def settled(cls, target: Target, rng: np.random.Generator) -> Self:
+        """Walkers that follow the target, and a mixture that fits it."""
+        points, searched = target.start(rng)
+        mixture, count = StudentMixture.fit(points, rng), max(_WALKERS, 8 * target.size)
+        walkers = cls(target, points if searched else mixture.draw(count, rng), mixture, rng)
+        if not np.isfinite(walkers.densities).any():
+            walkers, searched = cls(target, points, mixture, rng), True
+        if not (alive := np.isfinite(walkers.densities)).any():
+            raise ValueError(
+                "Expected a finite log density at some draws from the prior, but found none. "
+                "Look for the cause with model.debug()."
+            )
+        walkers.take(resample(alive, count, rng))
+        if not searched:
+            walkers._anneal()
+        walkers._warm_up()
+        return walkers
+
+    @property
+    def log_weights(self) -> Floats:
+        """The target over the mixture, at each walker."""
+        return self.densities - self.mixture.log_density(self.points)
+
+    def take(self, chosen: Ints) -> None:
+        """Go on with the walkers at these positions."""
+        self.points, self.densities = self.points[chosen], self.densities[chosen]
+
+    def sweep(self) -> None:
+        """An independent proposal for each walker, and then a local one unless that is needless."""
+        n, rng = len(self.points), self.rng
+        self.acceptance = float(self._propose(self.mixture.draw(n, rng)).mean())
+        self.travel += self.acceptance
+        if self.hamiltonian:
+            self._leapfrog()
+        elif self.acceptance < 0.5:
+            steps = np.minimum(self.step * rng.lognormal(0, 0.7, n), 1.0)
+            moved = self._propose(self.mixture.nudge(self.points, steps, rng))
+            self.travel += np.mean(moved * (1 - np.sqrt(1 - steps**2)))
+            if self.adapting:  # towards the best acceptance of a random walk
+                self.step = min(self.step * np.exp(2 * (moved.mean() - 0.3)), 1.0)
+
+    def chains(self, effort: Effort) -> Iterator[Chains]:
+        """Ever longer runs. Each chain is the paths of several walkers, one after another."""
+        each = -(-effort.draws // _STRETCH)
+        self.take(np.resize(self.rng.permutation(len(self.points)), effort.chains * each))
+        path, thinning = [], 1
+        while thinning <= _MAX_THINNING:
+            for _ in progress(range(_STRETCH - len(path)), "Sampling"):
+                for _ in range(thinning):
+                    self.sweep()
+                path.append(self.points.copy())
+            points = np.stack(path, axis=1).reshape(effort.chains, -1, self.target.size)
+            yield Chains("walkers", self.target, points[:, : effort.draws])
+            path, thinning = path[1::2], 2 * thinning
+
+    def _warm_up(self) -> None:
+        """Move and refit, until the density has stopped rising and the mixture improving."""
+        before, calm = (np.nan, 0.0), 0.0
+        for number in progress(range(_MAX_ROUNDS), "Warming up"):
+            visited, self.travel = [], 0.0
+            while len(visited) < _SWEEPS and self.travel < 1.5 * _RENEWED:
+                self.sweep()
+                visited.append(self.points.copy())
+            level = self.densities.mean()
+            noise = self.densities.std() * np.sqrt(2 / len(self.points))
+            steady = number == 0 or abs(level - before[0]) < 3 * noise
+            calm = calm + self.travel if steady else 0.0
+            learned = self.acceptance > 0.5 or self.acceptance < 1.1 * before[1] + 0.005
+            if number and learned and calm > 2 * _RENEWED:
+                break
+            if number and self.travel < _SLOW * len(visited):
+                self.hamiltonian = self.target.has_gradient
+            before, pool = (level, self.acceptance), np.vstack(visited[:: -1 - len(visited) // 5])
+            self.mixture = StudentMixture.fit(pool, self.rng, self.mixture)
+        self.adapting = False
+
+    def _anneal(self) -> None:
+        """Sequential Monte Carlo from the first mixture, from which the walkers were drawn."""
+        self._base, self.power = self.mixture, 0.0
+        for _ in progress(range(300), "Searching"):
+            gaps = self.densities - self._base.log_density(self.points)
+            gaps -= gaps.max()
+            rise = _next_rise(gaps, 1 - self.power)
+            self.power = 1.0 if rise == 1 - self.power else self.power + rise
+            self.take(resample(np.exp(rise * gaps), len(gaps), self.rng))
+            self.mixture, self.travel = StudentMixture.fit(self.points, self.rng, self.mixture), 0.0
+            for _ in range(_SWEEPS):
+                if self.travel < _RENEWED:
+                    self.sweep()
+            if self.power == 1:
+                break
+        self.power = 1.0
+
+    def _propose(self, proposals: Floats) -> Bools:
+        """Decide on proposals from a move that is reversible under the mixture."""
+        odds = self.mixture.log_density(self.points) - self.mixture.log_density(proposals)
+        return self._decide(proposals, self.target.log_density(proposals), odds)
+
+    def _decide(self, proposals: Floats, densities: Floats, odds: Floats) -> Bools:
+        """The Metropolis-Hastings rule. Only proposals that pass it are tested against the wall."""
+        odds = odds + self.power * (densities - self.densities)
+        if self.power < 1:
+            base = self._base.log_density
+            odds += (1 - self.power) * (base(proposals) - base(self.points))
+        moved = -self.rng.standard_exponential(len(odds)) < odds
+        if moved.any():
+            moved[moved] = self.target.allows(proposals[moved])
+        self.points[moved], self.densities[moved] = proposals[moved], densities[moved]
+        return moved
+
+    def _leapfrog(self) -> None:
+        """A Hamiltonian move, with one of the mixture's components as each walker's metric.
+
+        It may cross the wall on its way, as only where it ends matters.
+        """
+        mixture, rng, points = self.mixture, self.rng, self.points
+        chosen, leaps = mixture.assign(points, rng), min(int(np.ceil(1.3 / self.leap)), _MAX_LEAPS)
+        sizes = self.leap * rng.lognormal(0, 0.3, (len(points), 1))
+        momenta = rng.standard_normal(points.shape)
+        odds = 0.5 * np.sum(momenta**2, axis=1) - mixture.log_share(points, chosen)
+        for leap in range(leaps + 1):
+            densities, slopes = self.target.with_gradient(points)
+            # Any force keeps the move exact, so a bounded one can keep stray paths finite.
+            kick = sizes * by_component(
+                mixture.roots.mT, chosen, np.nan_to_num(slopes, False, 0, 0, 0)
+            )
+            momenta += (0.5 if leap in (0, leaps) else 1.0) * kick.clip(-100, 100)
+            if leap < leaps:
+                points = points + sizes * by_component(mixture.roots, chosen, momenta)
+        odds += mixture.log_share(points, chosen) - 0.5 * np.sum(momenta**2, axis=1)
+        accuracy = np.exp(np.fmax(odds + densities - self.densities, -np.inf).clip(max=0)).mean()
+        moved = self._decide(points, densities, odds)
+        self.travel += moved.mean() * (1 - np.cos(self.leap * leaps))
+        if self.adapting:  # towards the best acceptance of Hamiltonian moves
+            self.leap = min(self.leap * np.exp(accuracy - 0.6), 1.3)
+
+
+def _next_rise(gaps: Floats, remaining: float) -> float:
+    """The rise in power that keeps `_EFFECTIVE` of the walkers."""
+
+    def surplus(log_rise: float) -> float:
+        weights = np.exp(np.exp(log_rise) * gaps)
+        return float(weights.mean() ** 2 / np.mean(weights**2) - _EFFECTIVE)
+
+    if surplus(np.log(remaining)) >= 0:
+        return remaining
+    return float(np.exp(brentq(surplus, -700, np.log(remaining), xtol=0.01)))
