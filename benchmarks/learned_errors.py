@@ -9,11 +9,11 @@ import time
 import numpy as np
 import pymc as pm
 import xarray as xr
+from bayes_basis.inference.sampling import target_of
+from bayes_basis.inference.tape import log_density
 from numba import njit
 
 import bayes_basis as bb
-from bayes_basis.inference.sampling import target_of
-from bayes_basis.inference.tape import log_density
 
 PRIORS = dict.fromkeys(("a", "b", "c", "d"), (0.0, 1.0))
 NOISE = 0.1

@@ -4,6 +4,10 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from bayes_basis.inference.exact import Exact
+from bayes_basis.inference.sampling import target_of
+from bayes_basis.inference.tape import log_density
+from bayes_basis.inference.tape_target import TapeTarget
 from bayes_basis.matching.match import Match
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,10 +16,6 @@ from scipy.stats import multivariate_normal
 from tqdm import tqdm
 
 import bayes_basis as bb
-from bayes_basis.inference.exact import Exact
-from bayes_basis.inference.sampling import target_of
-from bayes_basis.inference.tape import log_density
-from bayes_basis.inference.tape_target import TapeTarget
 from bayes_basis.search.populations import temper
 from benchmarks.simulators import synthetic
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pymc as pm
 import pytest
+from bayes_basis.inference.steps import MOMENTS, StepOp
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from scipy.stats import ks_2samp
 
 import bayes_basis as bb
-from bayes_basis.inference.steps import MOMENTS, StepOp
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 QUIET = {"progressbar": False, "random_seed": 0}
