@@ -5,12 +5,21 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_basis._types import Floats
 from bayes_basis.cov.cells import Cells
 from bayes_basis.cov.coordinates import DURATIONS, GREAT_CIRCLE, in_days
-from bayes_basis.labels import align_to, from_pandas, in_units_of, named_like, part_of, units_of
+from bayes_basis.labels import (
+    align_to,
+    cell_names,
+    from_pandas,
+    in_units_of,
+    named_like,
+    part_of,
+    units_of,
+)
 
 
 def is_unknown(value: Any) -> bool:
@@ -24,6 +33,11 @@ def checked_sd(sd: Any) -> Any:
         return _single(sd, "sd")
     if isinstance(sd, xr.Dataset):
         return sd.map(lambda field: xr.DataArray(checked_sd(field)))
+    if isinstance(sd, Mapping) and not any(map(is_unknown, sd.values())):
+        by_name = {name: checked_sd(each) for name, each in sd.items()}
+        if not all(isinstance(each, float) for each in by_name.values()):
+            return by_name
+        sd = pd.Series(by_name)
     try:
         if sd is None or isinstance(sd, str):
             raise TypeError
@@ -85,7 +99,7 @@ def sd_at(sd: Any, cells: Cells) -> Floats:
     template = cells.template
     if isinstance(sd, float):
         return np.full(cells.size, sd)
-    if isinstance(sd, xr.Dataset):
+    if isinstance(sd, Mapping):
         if template.name not in sd:
             raise ValueError(f"Expected an sd for {template.name!r}, got only {list(sd)}.")
         return sd_at(checked_sd(sd[template.name]), cells)
@@ -93,6 +107,8 @@ def sd_at(sd: Any, cells: Cells) -> Floats:
         for dim in set(sd.dims) - set(template.dims):  # A table may have an sd for each field.
             if template.name in sd[dim].to_numpy().tolist():
                 sd = sd.sel({dim: template.name}, drop=True)
+            elif not template.ndim and isinstance(sd[dim].values[0], str):
+                return sd_at(dict.fromkeys(sd[dim].to_numpy().tolist()), cells)
         sd = named_like(in_units_of(sd, template, "sd"), template, "sd")
         aligned = align_to(sd, part_of(template, sd.dims), "sd")
         values = cells.pick(aligned.values, aligned.dims)
@@ -103,10 +119,11 @@ def sd_at(sd: Any, cells: Cells) -> Floats:
             f"Expected sd to have the field's shape, {template.shape}, got {sd.shape}. "
             "Pass a DataArray to broadcast it by dimension name."
         )
-    if missing := np.isnan(values).sum():
+    if (missing := cells.index[np.isnan(values)]).size:
         raise ValueError(
-            f"Expected an sd at every cell in use, got NaN or no label at {missing} of "
-            f"{cells.size}. Fill them in, or set the observations there to NaN."
+            f"Expected an sd at every cell in use, got NaN or no label at {missing.size} of "
+            f"{cells.size}, such as {cell_names(template, missing[:1])[0] or template.name}. Fill "
+            "them in, or set the observations there to NaN."
         )
     return values
 

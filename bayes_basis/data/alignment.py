@@ -20,8 +20,10 @@ from bayes_basis.data.errors import (
     unknowns_of,
 )
 from bayes_basis.data.layout import Labelled, Layout
+from bayes_basis.data.repeats import without_repeats
 from bayes_basis.data.unused import Unused, note_on
 from bayes_basis.labels import cell_names
+from bayes_basis.labels.tables import lists_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,21 @@ class Alignment:
         name = next(name for name, part in self.fields.items() if position < part.stop)
         cell = self.layout.indices[name][position - self.fields[name].start]
         (where,) = cell_names(self.layout.templates[name], [cell])
+        if lists_names(self.layout.templates[name]):
+            return repr(where)
         return f"{name!r} at {where}".removesuffix(" at ")
+
+    @cached_property
+    def scalar_names(self) -> tuple[str, ...] | None:
+        """The name of each entry of z, if all are named scalars and not parts of fields."""
+        names: list[str] = []
+        for name, template in self.layout.templates.items():
+            once, index = without_repeats(template), self.layout.indices[name]
+            if not lists_names(once) and once.ndim:
+                return None
+            labels = cell_names(once, index // (template.size // once.size))
+            names += [label or name for label in labels]
+        return tuple(names)
 
     @property
     def size(self) -> int:

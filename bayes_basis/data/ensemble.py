@@ -60,9 +60,10 @@ class Ensemble:
         A row for each run, in the simulator's units, labelled by a column ``run`` or else by the
         index. Columns that are neither parameters nor controls are ignored.
     outputs
-        A DataArray or Dataset with a ``run`` dimension, a DataFrame with a run on each row, or
-        an (n, ...) array. Rows meet runs by label where runs have labels, and otherwise by
-        position. Outputs that are backed by Dask stay lazy, and are read again when needed.
+        A DataArray or Dataset with a ``run`` dimension, a DataFrame with a run on each row, an
+        (n, ...) array, or a dict of those by name. Rows meet runs by label where runs have
+        labels, and otherwise by position. Outputs that are backed by Dask stay lazy, and are read
+        again when needed.
     priors
         For each parameter, a pair (a uniform range) or ``pm.X.dist(...)``.
     controls
@@ -107,7 +108,8 @@ class Ensemble:
     ) -> None:
         columns = ParameterSpace.from_priors(priors).names + as_names(controls)
         design = runs.labelled_design(design)
-        fields = runs.split_fields(runs.from_table(outputs, design))
+        outputs = runs.labelled_outputs(outputs, design, transform, blow_up)
+        fields = runs.split_fields(outputs)
         first = next(iter(fields.values()))
         check_run_count(len(first))
         transforms = runs.transforms_by_field(transform, fields)

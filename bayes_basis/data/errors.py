@@ -1,6 +1,6 @@
 """Error and discrepancy covariances by field, and the names of their unknowns."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -90,6 +90,20 @@ def arrays_in(part: Any) -> Iterator[np.ndarray | xr.DataArray]:
             yield from arrays_in(each)
     elif isinstance(part, np.ndarray | xr.DataArray):
         yield part
+
+
+def map_arrays(covariance: Covariance, change: Callable[[Any], Any]) -> Covariance:
+    """Return a covariance with ``change(array)`` for each sd, pattern and matrix that it holds."""
+
+    def changed(part: Any) -> Any:
+        if isinstance(part, Covariance):
+            return map_arrays(part, change)
+        return change(part) if isinstance(part, np.ndarray | xr.DataArray | xr.Dataset) else part
+
+    parts = {name: changed(part) for name, part in vars(covariance).items()}
+    return covariance._with(
+        {k: new for k, new in parts.items() if new is not getattr(covariance, k)}
+    )
 
 
 def has_unlabelled_array(part: Any) -> bool:

@@ -1,23 +1,28 @@
 """Observations of the real system, with their error and the simulator's discrepancy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, is_dataclass, replace
+from functools import cached_property
 from numbers import Real
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_basis._display import Summary, names, number, representations
-from bayes_basis._messages import listing
+from bayes_basis._display import Summary, count, names, number, representations
+from bayes_basis.cov import WhiteNoise
 from bayes_basis.data.alignment import Alignment
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.errors import Discrepancy, Errors, check_errors, fix_errors, unknowns_of
+from bayes_basis.data.experiments import ByExperiment, by_experiment, errors_in, paired, values_in
 from bayes_basis.data.operators import Operator
 from bayes_basis.data.pairing import align
-from bayes_basis.labels import from_pandas
-from bayes_basis.parameters.space import read_columns
+from bayes_basis.data.rows import MEASUREMENT, Rows
+from bayes_basis.data.table import read_measurements
+from bayes_basis.labels import from_pandas, units_of
+from bayes_basis.parameters.space import as_names
 
 
 def _summary(observations: "Observations") -> Summary:
@@ -33,6 +38,10 @@ def _summary(observations: "Observations") -> Summary:
         "error": _described(observations.error),
         "discrepancy": _described(observations.discrepancy),
     }
+    if isinstance(rows := observations.operator, Rows):
+        intervals = int(rows.intervals[values[MEASUREMENT]].sum())
+        kinds = {"measurement": int(values.count()) - intervals, "interval": intervals}
+        facts["observed"] = names(count(n, kind) for kind, n in kinds.items() if n)
     if observations.settings is not None:
         facts["experiments"] = str(len(observations.settings))
     if unknowns := observations.unknowns():
@@ -48,6 +57,8 @@ def _described(value: Any) -> str:
         return number(float(value))
     if isinstance(value, Mapping):
         return "{" + names(f"{key}: {_described(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, ByExperiment):
+        return "one for each experiment"
     if is_dataclass(value):
         given = {f.name: getattr(value, f.name) for f in fields(value) if f.repr}
         parts = {name: _described(each) for name, each in given.items() if each is not None}
@@ -66,8 +77,9 @@ class Observations:
     Parameters
     ----------
     values
-        z: labelled like one run, by xarray or pandas, and matched to it by label, or a plain array
-        of one run's shape. It is in the outputs' units unless it states others. NaN is unobserved.
+        z: labelled like one run, by xarray, pandas or a dict, and matched to it by label, or a
+        plain array of one run's shape. It is in the outputs' units unless it states others. NaN is
+        unobserved. A dimension ``repeat`` holds measurements that share their discrepancy.
     error, discrepancy
         The covariances of e and η, on the emulated scale (that of the log, for a logged output).
         One covariance applies to each field independently; a dict gives one for each field.
@@ -77,23 +89,24 @@ class Observations:
         the name of the observed field.
     settings
         The controls of each experiment, a row for each entry along the ``experiment`` dimension
-        of `values`. Errors are independent between experiments.
+        of `values`. Errors are independent between experiments. Each has its own if an sd has
+        that dimension too, or if `error` is a list, or a dict by experiment.
     """
 
     values: Any
     error: Errors
     discrepancy: Discrepancy = None
     _: KW_ONLY
-    operator: Operator | Mapping[str, Operator] | None = None
+    operator: Operator | Mapping[str, Operator] | Rows | None = None
     settings: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
         try:
-            values = from_pandas(self.values)
+            values = from_pandas(_from_dict(self.values))
         except (TypeError, ValueError) as error:
             raise TypeError(
                 f"Expected only numbers in the table of observations, but: {error}. Move its "
-                "labels to the index with .set_index(...)."
+                "labels to the index with .set_index(...), or use Observations.from_table."
             ) from None
         if isinstance(values, xr.DataArray | xr.Dataset):
             values = values.compute().copy(deep=True)
@@ -102,10 +115,15 @@ class Observations:
                 values = np.ma.array(values, dtype=float, copy=True).filled(np.nan)
             except (TypeError, ValueError):
                 raise TypeError(
-                    "Expected the observations as a DataArray, a Dataset or an array of numbers, "
-                    f"got {type(values).__name__}."
+                    "Expected the observations as a DataArray, a Dataset, a Series, a dict or an "
+                    f"array of numbers, got {type(values).__name__}."
                 ) from None
         object.__setattr__(self, "values", values)
+        if self.settings is not None:
+            object.__setattr__(self, "settings", settings := paired(self.settings, values))
+            for role in ("error", "discrepancy"):
+                errors = by_experiment(getattr(self, role), settings.index, role)
+                object.__setattr__(self, role, errors)
         check_errors(self.error, "error")
         if isinstance(self.discrepancy, Real) and self.discrepancy == 0:
             object.__setattr__(self, "discrepancy", 0)
@@ -113,13 +131,68 @@ class Observations:
             check_errors(self.discrepancy, "discrepancy")
         operator = {} if self.operator is None else self.operator
         for each in operator.values() if isinstance(operator, Mapping) else [operator]:
-            if not isinstance(each, Operator):
+            if not isinstance(each, Operator | Rows):
                 raise TypeError(
                     "Expected Stations, RegionMeans or WeightedSums as an operator, got "
                     f"{type(each).__name__}. Wrap labelled weights in WeightedSums(...)."
                 )
-        if self.settings is not None:
-            object.__setattr__(self, "settings", _paired(self.settings, values))
+
+    @classmethod
+    def from_table(
+        cls,
+        table: pd.DataFrame | str | PathLike[str],
+        *,
+        error: Errors | None = None,
+        discrepancy: Discrepancy = None,
+        controls: Sequence[str] = (),
+        settings: pd.DataFrame | None = None,
+        date_format: str | None = None,
+    ) -> Self:
+        """Read observations from a table with a row for each measurement.
+
+        Times and places between the simulator's are interpolated linearly. Rows that repeat one
+        another count separately, and share their discrepancy.
+
+        Parameters
+        ----------
+        table
+            A DataFrame, or a text file or workbook. Each row has a ``value`` and its ``sd``, or an
+            interval from ``lower`` to ``upper``, in the output's units or in those of a column
+            ``units``. The index or other columns name the output and give its coordinates.
+            `history_match` tests intervals one by one, and `calibrate` reads them as ±3 sd.
+        error
+            A covariance to add to the table's sds, or to use if it has none.
+        discrepancy
+            As for `Observations`. A table of intervals alone has none unless you give one.
+        controls
+            The columns that hold an experiment's controls. Rows with the same controls, or with
+            the same label in a column ``experiment``, form one experiment.
+        settings
+            The controls of each label in the column ``experiment``, if the table lacks them.
+        date_format
+            Such as ``"%d/%m/%Y"``, for dates that could be read in two ways.
+        """
+        read = read_measurements(
+            table, as_names(controls), settings, date_format, needs_sd=error is None
+        )
+        if read.sd is not None:
+            error = WhiteNoise(sd=read.sd) + error if error else WhiteNoise(sd=read.sd)  # type: ignore[operator]
+        if discrepancy is None and read.rows.intervals.all():
+            discrepancy = 0
+        return cls(
+            read.values, error or {}, discrepancy, operator=read.rows, settings=read.settings
+        )
+
+    def intervals_apart(self) -> tuple[Self | None, Self | None]:
+        """Return the observations that are intervals, and the rest. Either may be None."""
+        if not isinstance(self.operator, Rows):
+            return None, self
+        marked = self.operator.intervals[self.values[MEASUREMENT]]
+        if marked.all() or not marked.any():
+            return (self, None) if marked.any() else (None, self)
+        stated = self.discrepancy or 0
+        intervals = replace(self, values=self.values[marked], discrepancy=stated)
+        return intervals, replace(self, values=self.values[~marked])
 
     def unknowns(self) -> dict[str, Any]:
         """Return the priors that stand in place of numbers, by names such as ``error_sd``."""
@@ -137,13 +210,20 @@ class Observations:
         """
         if self.settings is None:
             return [(pd.Series(dtype=float), self)]
-        return [
-            (
-                setting,
-                replace(self, values=self.values.isel(experiment=i, drop=True), settings=None),
+        return list(self._experiments)
+
+    @cached_property
+    def _experiments(self) -> list[tuple[pd.Series, Self]]:
+        settings, experiments = pd.DataFrame(self.settings), []
+        for i, (_, setting) in enumerate(settings.iterrows()):
+            error, discrepancy = (
+                errors_in(each, i, settings.index, self.values)
+                for each in (self.error, self.discrepancy)
             )
-            for i, (_, setting) in enumerate(self.settings.iterrows())
-        ]
+            values = values_in(self.values, i, settings.index)
+            own = replace(self, values=values, error=error, discrepancy=discrepancy, settings=None)
+            experiments.append((setting, own))
+        return experiments
 
     def first_experiment(self) -> Self:
         """Return the observations of the first experiment, or of the only one."""
@@ -157,38 +237,20 @@ class Observations:
                 f"Expected the observations of one experiment, got {1 + len(others)}. Take them "
                 "one at a time from .experiments()."
             )
-        return align(first[1].values, self.error, self.discrepancy, self.operator, ensemble)
+        only = first[1]
+        return align(only.values, only.error, only.discrepancy, self.operator, ensemble)
 
     __repr__, _repr_html_ = representations(_summary)
 
 
-def _paired(settings: pd.DataFrame, values: Any) -> pd.DataFrame:
-    """Return a row of `settings` for each experiment of `values`: by label if both have them."""
-    if not isinstance(settings, pd.DataFrame):
-        raise TypeError(
-            "Expected `settings` as a DataFrame with a column for each control, got "
-            f"{type(settings).__name__}."
-        )
-    if "experiment" not in getattr(values, "dims", ()):
-        raise ValueError(
-            "With `settings`, expected labelled observations with a dimension 'experiment'. "
-            "Add it with .expand_dims('experiment') or xr.concat([...], 'experiment')."
-        )
-    if "experiment" in settings.columns:
-        settings = settings.set_index("experiment")
-    if "experiment" in values.coords:
-        labels = values["experiment"].to_numpy()
-        if not settings.index.is_unique or not np.isin(labels, settings.index).all():
-            raise ValueError(
-                f"Expected one row of `settings` for each of the experiments {listing(labels)}, "
-                f"got the index {listing(settings.index)}. Use .set_index(...), or drop the "
-                "coordinate to match by position."
-            )
-        settings = settings.loc[labels]
-    elif len(settings) != values.sizes["experiment"]:
-        raise ValueError(
-            f"Expected a row of `settings` for each of {values.sizes['experiment']} experiments, "
-            f"got {len(settings)}."
-        )
-    names = list(settings.columns)
-    return pd.DataFrame(read_columns(settings, names), settings.index, names)
+def _from_dict(values: Any) -> Any:
+    """Return a dict of numbers as a Series, and a dict of fields as a Dataset."""
+    if not isinstance(values, Mapping) or isinstance(values, xr.Dataset):
+        return values
+    if all(not np.ndim(each) and not units_of(each) for each in values.values()):
+        return pd.Series({name: np.asarray(each)[()] for name, each in values.items()})
+    fields = {name: from_pandas(each) for name, each in values.items()}
+    for name, each in fields.items():
+        if not isinstance(each, xr.DataArray):
+            fields[name] = [f"{name}_dim_{axis}" for axis in range(np.ndim(each))], each
+    return xr.Dataset(fields)

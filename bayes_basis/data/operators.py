@@ -117,7 +117,7 @@ class Stations(Operator):
         numeric = [k for k, c in template.coords.items() if c.ndim and c.dtype.kind in "fiu"]
         columns = _station_columns(table, template, numeric)
         axes = [dim for dim in template.dims if dim in columns]
-        pair = _placing_pair(template, [k for k in columns if k not in axes], axes)
+        pair = placing_pair(template, [k for k in columns if k not in axes], axes)
         if not (axes or pair) or (set(template.dims) & set(table.columns)) - set(axes):
             raise ValueError(
                 f"Expected the stations' columns among the field's numeric axes and coordinates "
@@ -240,7 +240,7 @@ def _station_columns(
     return columns
 
 
-def _placing_pair(
+def placing_pair(
     template: xr.DataArray, names: list[Hashable], axes: list[Hashable]
 ) -> list[xr.DataArray]:
     """Return two coordinates that place the cells where `axes` do not, longitude first."""

@@ -1,7 +1,7 @@
 """Pairing observations with the cells of an ensemble, and accounting for those left over."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,10 +15,13 @@ from bayes_basis.data.ambiguity import check_error_order, check_error_units
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.errors import Discrepancy, Errors, arrays_in, by_field
 from bayes_basis.data.layout import UNNAMED, Labelled, Layout
-from bayes_basis.data.lazy import fetch
+from bayes_basis.data.measurements import pair_rows
+from bayes_basis.data.observed import ObservedField, simulated
 from bayes_basis.data.operators import Operator
 from bayes_basis.data.placeholders import placeholders
-from bayes_basis.data.transforms import TRANSFORMS, to_emulated
+from bayes_basis.data.repeats import REPEAT, has_repeats, shared, with_repeats
+from bayes_basis.data.rows import Rows
+from bayes_basis.data.transforms import to_emulated
 from bayes_basis.data.unused import MASKED, NO_CELL, NO_FIELD, Unused
 from bayes_basis.labels import (
     align_to,
@@ -28,36 +31,29 @@ from bayes_basis.labels import (
     part_of,
     positions_in,
 )
-
-
-class _Field(NamedTuple):
-    """One observed field: its cells in use, their z and rows of H, and what is left over."""
-
-    template: xr.DataArray
-    cells: Ints
-    transform: str
-    values: Floats
-    operator: sparse.csr_array
-    unused: list[Unused]
+from bayes_basis.labels.tables import lists_names
 
 
 def align(
     values: Labelled | Floats,
     error: Errors,
     discrepancy: Discrepancy,
-    operator: Operator | Mapping[str, Operator] | None,
+    operator: Operator | Mapping[str, Operator] | Rows | None,
     ensemble: Ensemble,
 ) -> Alignment:
     """Match observed `values` to the ensemble's cells, in an order that it alone decides."""
     model = ensemble.layout
-    values = model.as_fields(values) if operator is None else values
-    fields, paired, unused = _observed_fields(values, operator, model), {}, []
-    for name, (given, source, mapping) in fields.items():
-        covariances = [c for e in (error, discrepancy) for c in by_field(e, [name]).values()]
-        field = _pair(name, given, source, mapping, covariances, ensemble)
-        unused += field.unused
-        if field.cells.size:
-            paired[name] = field
+    if isinstance(operator, Rows):
+        found, error = pair_rows(xr.DataArray(values), error, operator, ensemble)
+        others: Iterable[Unused] = ()
+    else:
+        values = model.as_fields(values) if operator is None else values
+        fields, found = _observed_fields(values, operator, model), {}
+        for name, (given, source, mapping) in fields.items():
+            covariances = [c for e in (error, discrepancy) for c in by_field(e, [name]).values()]
+            found[name] = _pair(name, given, source, mapping, covariances, ensemble)
+        others = _other_fields(values, fields, model) if isinstance(values, xr.Dataset) else ()
+    paired = {name: field for name, field in found.items() if field.cells.size}
     templates = {name: field.template for name, field in paired.items()}
     if not paired:
         raise ValueError(
@@ -65,8 +61,7 @@ def align(
             "the runs have values. Check the masks, and the coordinates "
             f"{listing({dim: 0 for t in model.templates.values() for dim in t.dims})}."
         )
-    if isinstance(values, xr.Dataset):
-        unused += _other_fields(values, fields, model)
+    unused = [*(each for field in found.values() for each in field.unused), *others]
     known = {*model.templates, *templates, *getattr(values, "data_vars", ())}
     for role, errors in (("error", error), ("discrepancy", discrepancy)):
         for name in errors.keys() - known if isinstance(errors, Mapping) else ():
@@ -83,6 +78,8 @@ def align(
     vector = np.concatenate([field.values for field in paired.values()])
     vector.flags.writeable = False
     matrix = sparse.vstack([field.operator for field in paired.values()], format="csr")
+    if any(map(has_repeats, templates.values())):
+        discrepancy = shared(discrepancy)
     return Alignment(vector, layout, matrix, (error, discrepancy), tuple(unused))
 
 
@@ -93,7 +90,7 @@ def _pair(
     mapping: Operator | None,
     covariances: list[Covariance],
     ensemble: Ensemble,
-) -> _Field:
+) -> ObservedField:
     model, what = ensemble.layout, f"the observations of {name!r}"
     transform = model.transforms[source]
     if mapping is None:
@@ -102,6 +99,8 @@ def _pair(
     else:
         template, weights = mapping.matrix(model, source)
         template, available = template.rename(name), np.diff(weights.indptr) > 0
+    if REPEAT in getattr(given, "dims", ()) and REPEAT not in template.dims:
+        template = with_repeats(template, given[REPEAT])
     if labelled := _is_labelled(given):
         given = named_like(given, template, what)
         flat = np.ravel(align_to(given, template, what))
@@ -114,17 +113,14 @@ def _pair(
     convert = conversion(given, template, what)
     check_error_units(given, template, transform, covariances, what)
     observed = ~np.isnan(flat)
+    each = template.size // available.size  # The repeats of a cell lie side by side.
+    available = np.repeat(available, each)
     index = np.flatnonzero(available & observed)
     written = flat[index]
     if np.isinf(written).any():
         raise ValueError(f"Expected finite values in {what}. Use NaN for unobserved cells.")
-    operator = weights[index] if mapping else _picking(columns[index], model.size)
-
-    def simulate(rows: Ints) -> Floats:
-        part = operator[rows]
-        needed = np.unique(part.indices)
-        return TRANSFORMS[transform].inverse(fetch(ensemble.matrix[:, needed]) @ part[:, needed].T)
-
+    operator = weights[index // each] if mapping else _picking(columns[index // each], model.size)
+    simulate = simulated(ensemble, operator, transform)
     values = convert(written)
     if (codes := placeholders(written, values, simulate)).size:
         raise ValueError(
@@ -140,8 +136,14 @@ def _pair(
     if labelled and np.count_nonzero(spare := np.ravel(given.notnull())) > observed.sum():
         matched = positions_in(given, template, what)
         unused.append(Unused(name, NO_CELL, given, np.setdiff1d(np.flatnonzero(spare), matched)))
+        if lists_names(template):
+            lacking = cell_names(template, np.flatnonzero(~observed))
+            for label in unused[-1].names():
+                _warn_if_misspelt(label, lacking)
     values = to_emulated(values, transform, what)
-    return _Field(template, index, transform, values, operator, [u for u in unused if u.count])
+    return ObservedField(
+        template, index, transform, values, operator, [u for u in unused if u.count]
+    )
 
 
 def _observed_fields(
@@ -184,16 +186,21 @@ def _other_fields(values: xr.Dataset, fields: Mapping[str, Any], model: Layout) 
     for name, array in values.data_vars.items():
         if name in fields or name in describing or array.dtype.kind not in "fiu":
             continue
-        if hint := suggestion(name, unobserved):
-            warn(f"The observed {name!r} is no field of the ensemble, and is ignored.{hint}")
+        _warn_if_misspelt(name, unobserved)
         if (positions := np.flatnonzero(array.notnull())).size:
             yield Unused(str(name), NO_FIELD, array, positions)
+
+
+def _warn_if_misspelt(name: object, unobserved: Iterable[str]) -> None:
+    if hint := suggestion(name, unobserved):
+        warn(f"The observed {name!r} is no field of the ensemble, and is ignored.{hint}")
 
 
 def _is_labelled(given: Any) -> bool:
     """Say whether `given` has any labels beyond those that xarray makes up."""
     return isinstance(given, xr.DataArray) and (
-        bool(given.coords) or given.dims != tuple(f"dim_{axis}" for axis in range(given.ndim))
+        bool(given.coords)
+        or not all(str(dim).endswith(f"dim_{axis}") for axis, dim in enumerate(given.dims))
     )
 
 

@@ -13,7 +13,7 @@ from bayes_basis.data.layout import UNNAMED
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.labels import from_pandas
 from bayes_basis.labels.roles import has_role
-from bayes_basis.labels.tables import only_counts
+from bayes_basis.labels.tables import is_nameless, only_counts
 from bayes_basis.parameters.space import ParameterSpace
 
 
@@ -36,6 +36,43 @@ def check_unique(labels: pd.Index, what: str) -> None:
             f"Expected each run to have its own label, but {what} repeats "
             f"{listing(labels[labels.duplicated()].unique())}. Give replicates different labels."
         )
+
+
+def labelled_outputs(outputs: Any, design: pd.DataFrame, *options: Any) -> Any:
+    """Return tables and dicts of outputs as xarray's, and the rest as it is.
+
+    The columns of a table are one field, unless `options` that are dicts by field name them.
+    """
+    if isinstance(outputs, list | tuple) and outputs and isinstance(outputs[0], dict):
+        outputs = {name: [each.get(name, np.nan) for each in outputs] for name in outputs[0]}
+    if isinstance(outputs, pd.DataFrame) and any(
+        isinstance(option, Mapping) and UNNAMED not in option for option in options
+    ):
+        table = outputs.set_index("run") if "run" in outputs.columns else outputs
+        outputs = dict(table.items())
+    if not isinstance(outputs, Mapping) or isinstance(outputs, xr.Dataset):
+        return from_table(outputs, design)
+    fields = {}
+    for name, values in outputs.items():
+        array = from_table(values, design)
+        if not isinstance(array, xr.DataArray):
+            array = _by_run(array)
+        fields[name] = array.rename({d: f"{name}_{d}" for d in array.dims if is_nameless(d)})
+    if len({array.sizes.get("run") for array in fields.values() if "run" not in array.coords}) > 1:
+        sizes = {name: array.sizes.get("run", 0) for name, array in fields.items()}
+        raise ValueError(f"Expected every output to have a value for each run, got {sizes}.")
+    return xr.Dataset(fields)
+
+
+def _by_run(outputs: Any) -> xr.DataArray:
+    """Return a plain array with its first axis named ``run``."""
+    if np.ndim(outputs) == 0:
+        raise TypeError(
+            "Expected the outputs as a DataArray, a Dataset, a DataFrame, an array with a run on "
+            f"each row or a dict of those, got {type(outputs).__name__}."
+        )
+    dims = ["run", *(f"dim_{axis}" for axis in range(np.ndim(outputs) - 1))]
+    return xr.DataArray(outputs if np.ma.isMA(outputs) else np.asarray(outputs), dims=dims)
 
 
 def from_table(outputs: Any, design: pd.DataFrame) -> Any:
@@ -111,15 +148,7 @@ def _check_one_order(coordinate: xr.DataArray) -> None:
 def split_fields(outputs: Any) -> dict[str, xr.DataArray]:
     """Return each field that varies by run, with ``run`` as its first dimension."""
     if not isinstance(outputs, xr.DataArray | xr.Dataset):
-        if isinstance(outputs, Mapping) or np.ndim(outputs) == 0:
-            raise TypeError(
-                "Expected the outputs as a DataArray, a Dataset or an array with a run on each "
-                f"row, got {type(outputs).__name__}."
-            )
-        outputs = xr.DataArray(outputs if np.ma.isMA(outputs) else np.asarray(outputs))
-        outputs = outputs.rename(
-            {f"dim_{k}": f"dim_{k - 1}" if k else "run" for k in range(outputs.ndim)}
-        )
+        outputs = _by_run(outputs)
     arrays = outputs.data_vars.values() if isinstance(outputs, xr.Dataset) else [outputs]
     fields = {
         UNNAMED if array.name is None else str(array.name): array.transpose("run", ...)

@@ -29,6 +29,10 @@ _GROUPED = r"[-+]?[1-9]\d{0,2}([.,]\d{3})+"
 _AS_PYTHON = str.maketrans("−dD", "-ee")
 
 
+class MissingColumnError(ValueError):
+    """No line of the file names all the columns that were asked for."""
+
+
 @dataclass(frozen=True)
 class Table:
     """The rows below a file's header. `cells` holds them as text, indexed by line number."""
@@ -102,7 +106,7 @@ def read_table(path: PathLike, names: Sequence[str] = ()) -> Table:
     start, separator, header = _find_header(lines, names, separators)
     for name in names:
         if name not in header:
-            raise ValueError(
+            raise MissingColumnError(
                 f"Expected a column {name!r} in {path}, got {listing(header)}."
                 + suggestion(name, set(header) - set(names))
             )

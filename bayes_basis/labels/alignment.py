@@ -8,7 +8,7 @@ import xarray as xr
 from bayes_basis._types import Ints
 from bayes_basis.labels.axes import identical, match_labels
 from bayes_basis.labels.places import Pair, check_scalar, match_places, shared_coordinates
-from bayes_basis.labels.tables import named_like, only_counts
+from bayes_basis.labels.tables import is_nameless, named_like, only_counts
 
 type Sources = dict[tuple[Hashable, ...], Ints]
 """For the cells of each group of dimensions, their flat positions in another array, or -1."""
@@ -75,6 +75,8 @@ def cell_names(array: xr.DataArray, positions: Iterable[int]) -> list[str]:
 
 
 def _label(dim: Hashable, label: object) -> str:
+    if isinstance(label, str) and is_nameless(dim):
+        return str(label)
     if isinstance(label, np.datetime64):
         label = np.datetime_as_string(label, unit="auto")
     return f"{dim}={label:g}" if isinstance(label, np.floating) else f"{dim}={label}"

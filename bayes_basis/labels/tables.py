@@ -79,8 +79,19 @@ def named_like(array: xr.DataArray, template: xr.DataArray, what: str) -> xr.Dat
     return array.drop_vars(counting).rename(names)
 
 
+def is_nameless(dim: Hashable) -> bool:
+    """Say whether `dim` is a name that pandas or xarray makes up."""
+    return bool(_NAMELESS.fullmatch(str(dim)))
+
+
+def lists_names(template: xr.DataArray) -> bool:
+    """Say whether a field is only a list of named scalars, as a row of a DataFrame is."""
+    dims = template.dims
+    return len(dims) == 1 and is_nameless(dims[0]) and isinstance(template[dims[0]].values[0], str)
+
+
 def _is_nameless(dim: Hashable, array: xr.DataArray) -> bool:
-    return dim in array.coords and bool(_NAMELESS.fullmatch(str(dim)))
+    return dim in array.coords and is_nameless(dim)
 
 
 def _fit(labels: xr.DataArray, template: xr.DataArray, dim: Hashable) -> float:

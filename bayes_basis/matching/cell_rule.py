@@ -10,9 +10,10 @@ any correlation between them could give.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.stats import chi2, norm
 
@@ -22,8 +23,11 @@ from bayes_basis.basis.selection import RISK
 from bayes_basis.cov import Cells, Covariance
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.data.lazy import fetch
+from bayes_basis.data.repeats import without_repeats
 from bayes_basis.emulators import FieldEmulator
 from bayes_basis.emulators.model import Cellwise
+from bayes_basis.labels import cell_names
+from bayes_basis.labels.tables import lists_names
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.problem.experiment import credible_errors
 from bayes_basis.problem.null import tail_quantile
@@ -48,6 +52,17 @@ class ObservedValues(NamedTuple):
     cells: Cells
     pick: sparse.csr_array
 
+    def names(self) -> list[str]:
+        """Words for each value, such as ``peak`` or ``infected at time=25``."""
+        if self.pick.nnz > len(self.values):  # It is the mean of the field.
+            return [self.field]
+        template = without_repeats(self.cells.template)
+        positions = self.cells.index[self.pick.indices] // (
+            self.cells.template.size // template.size
+        )
+        before = "" if lists_names(template) else f"{self.field} at "
+        return [before + name if name else self.field for name in cell_names(template, positions)]
+
 
 @dataclass(frozen=True, eq=False)
 class CellRule:
@@ -68,7 +83,7 @@ class CellRule:
         nth: int,
         summary: Pooling,
         threshold: float,
-    ) -> "CellRule":
+    ) -> Self:
         """The rule whose targets are those of `observations`."""
         targets = tuple(_targets(emulator, observations, average=summary == "mean"))
         return cls(emulator.ensemble.space, emulator.cellwise, targets, nth, summary, threshold)
@@ -89,9 +104,7 @@ class CellRule:
             live = np.arange(batch.start, batch.stop)
             tally = np.zeros((len(live), self.nth))
             for target, rows in self._blocks():
-                mean, variance = self._moments(target, rows, values[live])
-                variance += target.error[rows] + target.discrepancy[rows]
-                tally = self._absorb(tally, (target.values[rows] - mean) ** 2 / variance)
+                tally = self._absorb(tally, self.squares(target, rows, values[live]))
                 result[live] = np.sqrt(tally[:, 0])
                 kept = result[live] <= stop
                 live, tally = live[kept], tally[kept]
@@ -101,6 +114,21 @@ class CellRule:
 
     def score(self, values: Floats, stop: float = np.inf) -> Floats:
         return self.implausibility(values, stop * self.threshold) / self.threshold
+
+    def squares(self, target: ObservedValues, rows: slice, values: Floats) -> Floats:
+        """Iᵢ(x)² at each point, for some rows of a target."""
+        mean, variance = self.moments(target, rows, values)
+        variance += target.error[rows] + target.discrepancy[rows]
+        return (target.values[rows] - mean) ** 2 / variance
+
+    def each(self, values: Floats) -> pd.DataFrame:
+        """Iᵢ(x) at each point, by the name of the value: the largest, where several share one."""
+        scores: dict[str, Floats] = {}
+        for target in self.targets:
+            columns = np.sqrt(self.squares(target, slice(None), values)).T
+            for name, column in zip(target.names(), columns, strict=True):
+                scores[name] = np.maximum(scores.get(name, 0.0), column)
+        return pd.DataFrame(scores)
 
     def nominal_threshold(self) -> float:
         """The bound if all errors are Gaussian. That on the nth largest suits any correlation."""
@@ -138,9 +166,8 @@ class CellRule:
                 yield target, slice(start, start + width)
                 start, width = start + width, min(4 * width, _MOST_CELLS)
 
-    def _moments(
-        self, target: ObservedValues, rows: slice, values: Floats
-    ) -> tuple[Floats, Floats]:
+    def moments(self, target: ObservedValues, rows: slice, values: Floats) -> tuple[Floats, Floats]:
+        """The emulator's mean and variance at each point, for some rows of a target."""
         inputs = self.space.inputs(values, target.controls)
         operator = target.operator[rows]
         if operator.nnz == operator.shape[0] and (operator.data == 1).all():

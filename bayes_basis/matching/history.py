@@ -4,12 +4,14 @@ import numpy as np
 
 from bayes_basis._types import Seed
 from bayes_basis.data import Observations
-from bayes_basis.emulators import CellEmulator, Emulator
+from bayes_basis.emulators import CellEmulator, Emulator, FieldEmulator
 from bayes_basis.matching.cells import match_cells
+from bayes_basis.matching.intervals import IntervalWave
 from bayes_basis.matching.nroy import NROY
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.problem import Domain, Problem
 from bayes_basis.problem.bounds import Bound, check_bound
+from bayes_basis.problem.problem import check_arguments
 
 
 def history_match(
@@ -28,6 +30,8 @@ def history_match(
         A per-cell emulator has no full-field implausibility, and goes to `match_cells`.
     observations
         If their errors have priors, a point is kept if some credible setting of them keeps it.
+        Intervals from `Observations.from_table` are each tested on their own. If the table has
+        other rows too, those are matched after the intervals, as one more wave.
     within
         The previous wave's space. It may have used other fields and errors.
     bound
@@ -44,8 +48,17 @@ def history_match(
     EmptyNROYError
         If some do, but no parameter values lead to them.
     """
+    check_bound(bound)
+    if isinstance(emulator, FieldEmulator) and isinstance(observations, Observations):
+        intervals, others = observations.intervals_apart()
+        if intervals is not None:
+            within = _match_intervals(emulator, intervals, within, bound, random_seed)
+            return (
+                history_match(emulator, others, within, bound, random_seed=random_seed)
+                if others
+                else within
+            )
     if isinstance(emulator, CellEmulator):
-        check_bound(bound)
         if bound != "calibrated" and isinstance(bound, str):
             raise ValueError(f'bound={bound!r} needs a basis. Use "calibrated" or a number.')
         return match_cells(emulator, observations, within, threshold=bound, random_seed=random_seed)
@@ -53,3 +66,14 @@ def history_match(
     problem = Problem.of(emulator, observations, within, bound=bound, random_seed=rng)
     rule = problem.checked_rule(bound, Domain(problem.space, within), rng)
     return NROY.after(within, BasisWave(problem, bound, rule), rng)
+
+
+def _match_intervals(
+    emulator: FieldEmulator, intervals: Observations, within: NROY | None, bound: Bound, seed: Seed
+) -> NROY:
+    check_arguments(emulator.ensemble, intervals, within)
+    if bound != "calibrated" and isinstance(bound, str):
+        raise ValueError(f'bound={bound!r} is not for intervals. Use "calibrated" or a number.')
+    rng, domain = np.random.default_rng(seed), Domain(emulator.ensemble.space, within)
+    threshold = None if isinstance(bound, str) else float(bound)
+    return NROY.after(within, IntervalWave.match(emulator, intervals, domain, threshold, rng), rng)

@@ -12,6 +12,7 @@ from bayes_basis._types import Floats
 from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator, FieldEmulator
+from bayes_basis.labels.tables import lists_names
 from bayes_basis.matching.cell_rule import CellRule
 from bayes_basis.problem import Problem
 from bayes_basis.problem.bounds import Bound
@@ -48,6 +49,8 @@ class BasisWave:
 
     def field_scores(self, values: Floats) -> pd.DataFrame:
         """How badly each observed field is matched, on a scale that compares fields."""
+        if _lists_names(self.emulator):
+            return CellRule.of(self.emulator, self.observations, 1, None, np.inf).each(values)
         scores: dict[str, Floats] = {}
         for name, rule in self._field_rules:
             scores[name] = np.maximum(scores.get(name, 0.0), rule.score(values))
@@ -90,7 +93,14 @@ class CellWave:
     def field_scores(self, values: Floats) -> pd.DataFrame:
         """How badly each observed field is matched, on a scale that compares fields."""
         scores, rule = {}, self.rule
+        if _lists_names(self.emulator):
+            return rule.each(values)
         for name in dict.fromkeys(target.field for target in rule.targets):
             alone = replace(rule, targets=tuple(t for t in rule.targets if t.field == name))
             scores[name] = replace(alone, nth=min(rule.nth, alone.size)).score(values)
         return pd.DataFrame(scores)
+
+
+def _lists_names(emulator: FieldEmulator) -> bool:
+    """Whether the outputs are the named columns of a table, which then stand for fields."""
+    return all(map(lists_names, emulator.ensemble.layout.templates.values()))

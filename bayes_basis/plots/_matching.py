@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from bayes_basis._display import percent
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Alignment, Ensemble
+from bayes_basis.data.lazy import fetch
 from bayes_basis.matching import NROY
 from bayes_basis.plots._style import (
     BLUE,
@@ -27,6 +28,7 @@ from bayes_basis.plots._style import (
     styled,
 )
 from bayes_basis.plots._survey import share_by_cutoff, survey
+from bayes_basis.plots._targets import targets
 from bayes_basis.plots._views import At, Fields, observe, views
 
 _MOST_RUNS = 40  # drawn from each wave
@@ -73,7 +75,8 @@ def cutoff(nroy: NROY) -> Figure:
 def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
     """Each wave's new runs, and the emulator's mean over the NROY space, against the observations.
 
-    Maps show the mean of each, less the observations. Of several experiments, it is the first.
+    Maps show the mean of each, less the observations. Named scalars have a panel each. Of several
+    experiments, it is the first.
     """
     expect(nroy, NROY, "bb.history_match")
     emulator, space = nroy.emulator, nroy.space
@@ -82,7 +85,18 @@ def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
     values = space.from_unit(survey(nroy).unit[:_MOST_RUNS])
     inputs = space.inputs(values, space.setting(setting))
 
-    shown, ensembles = views(alignment.layout, fields, at), list(_new_runs(nroy, alignment))
+    ensembles = list(_new_runs(nroy, alignment))
+    if alignment.scalar_names and not at:
+        groups = {
+            f"wave {k} runs": (
+                seen.observe(fetch(ensemble.matrix[rows])),
+                _WAVE_COLOURS[(k - 1) % len(_WAVE_COLOURS)],
+            )
+            for k, ensemble, rows, seen in ensembles
+        }
+        kept = alignment.observe(emulator.field_moments(inputs)[0])
+        return targets(alignment, groups | {"not ruled out (emulated)": (kept, BLUE)}, fields)
+    shown = views(alignment.layout, fields, at)
     widths = [min(len(ensembles), 2) + 2 if view.spatial else 1 for view in shown]
     figure, axes = stack(widths, [v.height(w) for v, w in zip(shown, widths, strict=True)])
     for view, row in zip(shown, axes, strict=True):

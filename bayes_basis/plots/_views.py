@@ -18,8 +18,10 @@ from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
 from bayes_basis.data import Alignment, Layout
 from bayes_basis.data.layout import Labelled
+from bayes_basis.data.repeats import REPEAT, has_repeats
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.labels.roles import Role, has_role
+from bayes_basis.labels.tables import lists_names
 from bayes_basis.parameters.space import as_names
 from bayes_basis.plots._style import INK, PALE, WIDTH, plain, with_units
 
@@ -204,6 +206,8 @@ def _view(layout: Layout, name: str, at: Mapping[str, Any]) -> View:
         numeric = cells[dim].dtype.kind in "fiu" and dim in cells.coords
         cells = cells.sel({dim: at[dim]}, method="nearest" if numeric else None)
         label += f"\n{_where(cells[dim])}"
+    if has_repeats(template) and REPEAT in cells.dims:  # the last measurement of each cell
+        cells = cells.max(REPEAT)
     cells = cells.squeeze() if cells.size > 1 else cells
     while cells.ndim > 2:  # the last of the fullest slices, along a dimension that is not a map's
         other = min(cells.dims, key=lambda dim: has_role(cells[dim], *_EAST, *_NORTH))
@@ -253,7 +257,7 @@ def _where(coord: xr.DataArray) -> str:
 def _place(ax: Axes, which: str, coord: xr.DataArray, categorical: bool = False) -> np.ndarray:
     """Label an axis, and return positions on it. What is not a number or a date is counted."""
     values, axis = coord.to_numpy(), getattr(ax, f"{which}axis")
-    axis.set_label_text(with_units(coord.name, coord.attrs))
+    axis.set_label_text("" if lists_names(coord) else with_units(coord.name, coord.attrs))
     if values.dtype.kind == "m":
         axis.set_label_text(with_units(coord.name, {"units": "days"}))
         values = values / np.timedelta64(1, "D")

@@ -14,6 +14,7 @@ from bayes_basis.cov import Scaled
 from bayes_basis.problem.bounds import Bound, reconstruction_ratio, threshold_of
 from bayes_basis.problem.errors import Cause, EmptyNROYError, TerminalCaseError
 from bayes_basis.problem.experiment import Experiment
+from bayes_basis.problem.names import with_names
 from bayes_basis.problem.null import NullDistribution
 from bayes_basis.problem.rules import FieldRule
 
@@ -45,7 +46,10 @@ def reachable(
         return reconstruction_ratio(bound, risk, null, geometry)
 
     allowed = worst.null.most_reconstruction_error if bound == "calibrated" else threshold
-    raise TerminalCaseError(_cause(worst, allowed), error, threshold, *_multipliers(worst, excess))
+    multipliers = _multipliers(worst, excess)
+    raise with_names(
+        TerminalCaseError(_cause(worst, allowed), error, threshold, *multipliers), worst
+    )
 
 
 def empty_space(
@@ -65,9 +69,10 @@ def empty_space(
         return float(misfit.terms(mean, variance)[0][0] / max(threshold, 1e-3))
 
     found = float(rule.implausibility(best)[0])
-    return EmptyNROYError(
+    error = EmptyNROYError(
         "ensemble cannot reach", found, rule.threshold, *_multipliers(worst, excess)
     )
+    return with_names(error, worst)
 
 
 def _cause(experiment: Experiment, allowed: float) -> Cause:

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-type Cause = Literal["truncated basis", "ensemble cannot reach", "errors too small"]
+type Cause = Literal[
+    "truncated basis", "ensemble cannot reach", "errors too small", "intervals not met"
+]
 
 _EXPLANATIONS: dict[Cause, str] = {
     "truncated basis": (
@@ -17,6 +19,10 @@ _EXPLANATIONS: dict[Cause, str] = {
         "What is left over looks like noise, but larger than stated. Check that `sd` is a standard "
         "deviation on the emulated scale, or learn it by giving it a prior."
     ),
+    "intervals not met": (
+        "The simulator cannot meet all the intervals at once. Check their units, or widen the "
+        "priors and add runs. Multiplying the sd of an interval widens it about its midpoint."
+    ),
 }
 
 
@@ -25,7 +31,7 @@ class MismatchError(ValueError):
 
     Attributes
     ----------
-    cause : {"truncated basis", "ensemble cannot reach", "errors too small"}
+    cause : {"truncated basis", "ensemble cannot reach", "errors too small", "intervals not met"}
     implausibility : float
         The least I(x) that any parameter values could give, or that the search found.
     threshold : float
@@ -35,9 +41,12 @@ class MismatchError(ValueError):
     discrepancy_multiplier : float
         So would multiplying the discrepancy's sd alone by this; infinite if no multiple does.
         Where there is no discrepancy, it is the sd of a new one, as a multiple of the error's.
+    detail : str
+        Names the targets that are missed, where the observations have names.
     """
 
     headline = ""
+    detail = ""
 
     def __init__(
         self,
@@ -62,7 +71,7 @@ class MismatchError(ValueError):
         return (
             f"{self.headline} {self.implausibility:.5g}, against a threshold of "
             f"{self.threshold:.5g}. {_EXPLANATIONS[self.cause]} To pass as things are, multiply "
-            f"every sd by {self.error_multiplier:.3g}, or {alone}."
+            f"every sd by {self.error_multiplier:.3g}, or {alone}." + f" {self.detail}".rstrip()
         )
 
 

@@ -29,7 +29,8 @@ def fingerprint(emulator: Emulator, observations: Observations) -> str:
         aligned = experiment.align(ensemble)
         parts += [ensemble.space.setting(controls), aligned.values]
         parts += [aligned.operator.data, aligned.operator.indices]
-    parts += [aligned.error, aligned.discrepancy, list(observations.unknowns())]
+        parts += [aligned.error, aligned.discrepancy]
+    parts += [list(observations.unknowns())]
     digest = hashlib.sha256()
     for piece in _pieces(parts):
         digest.update(piece)

@@ -13,6 +13,9 @@ from typing import Any
 
 from bayes_basis import cov, data
 from bayes_basis.basis import Basis, Misfit, Span, Subspace
+from bayes_basis.data.experiments import ByExperiment
+from bayes_basis.data.repeats import SharedByRepeats
+from bayes_basis.data.rows import Rows
 from bayes_basis.emulators import CellEmulator, Corrections, Emulator
 from bayes_basis.emulators.cell_processes import SeparateProcesses, SharedProcesses
 from bayes_basis.emulators.gaussian_process import Processes
@@ -20,6 +23,7 @@ from bayes_basis.emulators.held_out import Fold
 from bayes_basis.emulators.predictors import Widened
 from bayes_basis.matching import NROY
 from bayes_basis.matching.cell_rule import CellRule
+from bayes_basis.matching.intervals import IntervalRule, IntervalWave
 from bayes_basis.matching.wave import BasisWave, CellWave
 from bayes_basis.parameters import ParameterSpace, Prior
 from bayes_basis.problem import Problem
@@ -96,6 +100,11 @@ def _cell_wave(emulator: Any, observations: Any, **rule: Any) -> CellWave:
     return CellWave(emulator, observations, CellRule.of(emulator, observations, **rule))
 
 
+def _interval_wave(emulator: Any, observations: Any, threshold: float, margin: float) -> CellWave:
+    rule = IntervalRule.of(emulator, observations, 1, None, threshold)
+    return IntervalWave(emulator, observations, replace(rule, margin=margin))
+
+
 _CELL_PROCESSES = "matrix runs[run] inputs[run,input] settings[set,hyperparameter] variance[cell]"
 
 RECORDS = {
@@ -114,6 +123,9 @@ RECORDS = {
     "Stations": Record(data.Stations, "field locations"),
     "RegionMeans": Record(data.RegionMeans, "field regions weights"),
     "WeightedSums": Record(data.WeightedSums, "field weights"),
+    "Rows": Record(Rows, "labels intervals[measurement] file"),
+    "ByExperiment": Record(ByExperiment, "labels parts chosen"),
+    "SharedByRepeats": Record(SharedByRepeats, "covariance"),
     "Observations": Record(data.Observations, "values error discrepancy operator settings"),
     # Runs
     "Prior": Record(Prior, "family arguments", lambda **parts: Prior.from_dict(parts)),
@@ -188,6 +200,13 @@ RECORDS = {
         _cell_wave,
         derived="rule",
         taken={key: attrgetter(f"rule.{key}") for key in ("nth", "summary", "threshold")},
+    ),
+    "IntervalWave": Record(
+        IntervalWave,
+        "observations emulator threshold margin",
+        _interval_wave,
+        derived="rule",
+        taken={key: attrgetter(f"rule.{key}") for key in ("threshold", "margin")},
     ),
     "NROY": Record(NROY, "waves seed restrictions", derived="_earlier"),
 }
