@@ -17,7 +17,7 @@ from bayes_basis.data.layout import UNNAMED, Layout
 from bayes_basis.data.observed import ObservedField, simulated
 from bayes_basis.data.placeholders import placeholders
 from bayes_basis.data.placing import place
-from bayes_basis.data.rows import INTERVAL_SDS, MEASUREMENT, Rows
+from bayes_basis.data.rows import INTERVAL_SDS, MEASUREMENT, Rows, positions_among
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.data.unused import MASKED, Unused
 from bayes_basis.labels import units_of
@@ -118,14 +118,11 @@ def _rows_by_field(rows: Rows, model: Layout) -> Iterator[tuple[str, Ints]]:
     """Yield each field that the table names, in the layout's order, with its rows."""
     known = list(model.templates)
     labels = {name for t in model.templates.values() for name in (*t.dims, *t.coords)}
-    texts = {
-        name: column.astype(object).where(column.notna()).map(_stripped)
-        for name, column in rows.labels.items()
-        if name not in labels and column.dtype.kind == "O"
-    }
+    texts = {k: c for k, c in rows.labels.items() if k not in labels and c.dtype.kind == "O"}
+    found = {name: positions_among(column, known) for name, column in texts.items()}
     usual = [name for name in texts if str(name).casefold() in _NAMING]
-    best = max([*usual, *texts], key=lambda name: texts[name].isin(known).sum(), default=None)
-    if best is None or not texts[best].isin(known).any():
+    best = max([*usual, *texts], key=lambda name: np.sum(found[name] >= 0), default=None)
+    if best is None or (found[best] < 0).all():
         if len(known) == 1 and (not usual or _may_be_called(model, texts[usual[0]])):
             yield known[0], np.arange(len(rows.labels))
             return
@@ -134,17 +131,11 @@ def _rows_by_field(rows: Rows, model: Layout) -> Iterator[tuple[str, Ints]]:
                 f"Expected a column that names the output of each row ({listing(known)}), got "
                 f"only {listing(rows.labels)}. Add one, such as 'output'."
             )
-    names = texts[best]
-    if (unknown := ~names.isin(known).to_numpy()).any():
-        hint = suggestion(names[unknown].iloc[0], known) or " Correct it, or remove the row."
-        rows.refuse(unknown, f"an output among {listing(known)}", names, hint.strip())
-    for name in known:
-        if (own := np.flatnonzero(names == name)).size:
-            yield name, own
-
-
-def _stripped(cell: object) -> object:
-    return cell.strip() if isinstance(cell, str) else cell
+    if (unknown := found[best] < 0).any():
+        hint = suggestion(texts[best][unknown].iloc[0], known) or " Correct it, or remove the row."
+        rows.refuse(unknown, f"an output among {listing(known)}", texts[best], hint.strip())
+    for i in np.unique(found[best]):
+        yield known[i], np.flatnonzero(found[best] == i)
 
 
 def _may_be_called(model: Layout, names: pd.Series) -> bool:

@@ -16,7 +16,7 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.data.interpolation import Corners, along_axis, among_cells
 from bayes_basis.data.operators import placing_pair
 from bayes_basis.data.repeats import REPEAT, with_repeats
-from bayes_basis.data.rows import Rows
+from bayes_basis.data.rows import Rows, positions_among
 from bayes_basis.data.table import as_numbers
 from bayes_basis.labels import part_of, roles
 from bayes_basis.labels.axes import describe
@@ -170,9 +170,10 @@ def _column_by_content(rows: Rows, template: xr.DataArray, dim: Hashable) -> pd.
     labels = template[dim].to_numpy()
     others = [c for k, c in rows.labels.items() if k not in template.coords]
     if isinstance(labels[0], str):
-        hits = [column.isin(labels).sum() for column in others]
-        if any(hits) or len(others) == 1:
-            return others[int(np.argmax(hits))]
+        texts = [column for column in others if column.dtype.kind == "O"]
+        hits = [np.sum(positions_among(column, labels) >= 0) for column in texts]
+        if any(hits) or len(texts) == 1:
+            return texts[int(np.argmax(hits))]
     index = rows.column("level_0")
     # An index of whole numbers is what is left of 0, 1, 2, ... after sorting or selecting rows.
     return index if index is not None and index.dtype.kind in "Mmf" and template.ndim == 1 else None
@@ -193,9 +194,9 @@ def _along(template: xr.DataArray, name: Hashable, column: pd.Series, rows: Rows
         grid, x = labels.astype(float), _numbers(axis, column, rows)
         at = x
     else:
-        known = pd.Index(_as_text(pd.Series(labels)))
+        known = _as_text(pd.Series(labels))
         text = _as_text(pd.Series(as_numbers(column, rows)) if counts else column)
-        if (unknown := (cells := known.get_indexer(pd.Index(text))) < 0).any():
+        if (unknown := (cells := positions_among(text, known)) < 0).any():
             hint = suggestion(text[unknown][0], known) or " Correct it, or remove the row."
             rows.refuse(unknown, f"one of {listing(labels)}", column, hint.strip())
         return _Side(template[name].dims, [(cells, np.ones(len(cells)))], {name: labels[cells]})

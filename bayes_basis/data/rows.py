@@ -1,6 +1,8 @@
 """What each row of a table of measurements is a measurement of."""
 
-from collections.abc import Hashable
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +16,21 @@ MEASUREMENT = "measurement"
 
 INTERVAL_SDS = 3.0
 """An interval is its midpoint ± this many sds, which hold 95% of any unimodal error or more."""
+
+
+def positions_among(names: Iterable[object], known: Iterable[object]) -> Ints:
+    """Return where each name is among the `known`, or -1.
+
+    Letter case and the encoding of accents count only if they tell two of those apart.
+    """
+
+    def folded(name: object) -> str:
+        return unicodedata.normalize("NFKC", str(name)).strip().casefold()
+
+    exact = {name: i for i, name in enumerate(known)}
+    counts = Counter(map(folded, exact))
+    loose = {folded(name): i for name, i in exact.items() if counts[folded(name)] == 1}
+    return np.array([exact.get(name, loose.get(folded(name), -1)) for name in names], np.intp)
 
 
 @dataclass(frozen=True, eq=False)

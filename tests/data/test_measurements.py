@@ -229,7 +229,9 @@ def test_files_give_what_their_table_does(tmp_path):
     expected = bb.Observations.from_table(TABLE).align(ENSEMBLE)
     blank = pd.concat([TABLE, TABLE[:1].assign(value=np.nan)])
     blank.rename(columns=str.upper).to_csv(tmp_path / "t.csv", sep=";", decimal=",")
-    TABLE.assign(note="checked").to_excel(tmp_path / "t.xlsx", startrow=2, index=False)
+    TABLE.assign(note="checked", site=TABLE.site.str.title()).to_excel(
+        tmp_path / "t.xlsx", startrow=2, index=False
+    )
     for name in ("t.csv", "t.xlsx"):
         aligned = bb.Observations.from_table(tmp_path / name).align(ENSEMBLE)
         assert_allclose(aligned.values, expected.values)
