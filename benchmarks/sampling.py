@@ -1,61 +1,77 @@
-"""Calibration against the same model written as a plain PyMC graph, and a test for false modes.
+"""The samplers against exact posteriors and against PyMC's own, and a test for false modes.
 
-python -m benchmarks.sampling [speed] [process] [modes] [sketch] [--seeds N]
+python -m benchmarks.sampling [exact] [speed] [modes] [--seeds N]
 """
 
 import argparse
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
-from unittest.mock import patch
 
 import arviz as az
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
+from scipy.special import ndtr
 from scipy.stats import ks_2samp
 
 import bayes_basis as bb
-
-from . import simulators
+from bayes_basis.inference.samplers import Effort, Target, draw
+from benchmarks import simulators
+from benchmarks.exact.posterior import exact_posterior
+from benchmarks.exact.problem import Problem
+from benchmarks.exact.simulators import DEVELOPMENT
 
 FALSE_MODE = 23.0  # lrrA is about 20.6 there, and above 25 in the true mode
 
 
-def plain_model(match) -> pm.Model:
-    """The likelihood of a wave, as a careful user would write it with PyTensor's operations."""
-    kernel, misfit, ensemble = match.emulator.cautious_kernel, match.misfit, match.emulator.ensemble
-    space = ensemble.space
-    n = kernel.weights.shape[1] - 1 - len(space.names)
-    runs = -kernel.anchors[:, : len(space.names), :n].mT / 2  # scaled, (q, n, d)
-    with pm.Model() as model:
-        theta = pt.stack([pm.Uniform(name, *p.support) for name, p in space.priors.items()])
-        x = (theta - space.centre) / space.width
-        r = pt.sqrt((((kernel.scale * x)[:, None] - runs) ** 2).sum(axis=-1) + 1e-300)
-        trend = pt.tile(pt.concatenate([[1.0], x]), (len(runs), 1))
-        features = pt.concatenate([(1 + r + r**2 / 3) * pt.exp(-r), trend], axis=1)
-        mean = (features * kernel.weights).sum(axis=1)
-        solved = (kernel.triangle @ features[:, :, None])[:, :, 0] ** 2
-        share = 1 + kernel.nugget - solved[:, :n].sum(axis=1) + solved[:, n:].sum(axis=1)
-        variance, loadings = kernel.variance * share * misfit.inflation, misfit.loadings
-        if misfit.band:
-            covariance = np.eye(len(runs)) + (loadings * variance) @ loadings.T
-            pm.MvNormal("z", loadings @ mean, covariance, observed=misfit.target)
-        else:
-            scale = loadings.diagonal()
-            pm.Normal("z", scale * mean, pt.sqrt(1 + scale**2 * variance), observed=misfit.target)
-    return model
+class Simulated(Target):
+    """The posterior of a cheap simulator itself, which has the ridges that good emulators have."""
+
+    has_gradient = False
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self.problem, self.z, self.size = problem, problem.observe(seed)[1], problem.d
+        self.evaluations = 0
+
+    def start(self, rng):
+        return rng.standard_normal((1024, self.size)), False
+
+    def log_density(self, points):
+        self.evaluations += len(points)
+        return self.problem.log_likelihood(ndtr(points), self.z) - 0.5 * np.sum(points**2, axis=1)
+
+    def with_gradient(self, points):
+        raise NotImplementedError
+
+    def score(self, points, stop=np.inf):
+        return np.zeros(len(points))
+
+    def variables(self, points):
+        return {"x": ndtr(points)}
+
+
+def exact(n_seeds: int) -> None:
+    """From the prior, with no search beforehand. A distance of 0.03 is chance."""
+    print("| Simulator | Sampler | Evaluations | Least ESS | Largest KS distance | Faults |")
+    print("|---|---|---|---|---|---|")
+    for problem in DEVELOPMENT:
+        for seed in range(n_seeds):
+            target = Simulated(problem, seed)
+            chains = draw(target, Effort(1000, 400, 4), np.random.default_rng(seed))
+            gaps = ks_2samp(ndtr(chains.flat), exact_posterior(problem, seed), method="asymp")
+            print(
+                f"| {problem.name} {seed} | {chains.sampler} | {target.evaluations:,} | "
+                f"{chains.convergence.ess:.0f} | {gaps.statistic.max():.3f} | "
+                f"{'; '.join(chains.faults) or 'none'} |",
+                flush=True,
+            )
 
 
 def run(method: str, nroy: bb.NROY, draws: int = 1000):
-    if method == "bayes_basis":
+    if method == "calibrate":
         return bb.calibrate(nroy.emulator, nroy.observations, nroy, draws=draws, random_seed=0)
-    with plain_model(nroy.waves[-1].match):
-        return pm.sample(draws, chains=4, nuts_sampler="nutpie", quiet=True, random_seed=0)
+    with pm.Model():  # without the wall, which would only slow it
+        theta = bb.Parameters(nroy.emulator.ensemble)
+        bb.FieldLikelihood("z", nroy.emulator, theta, observed=nroy.observations)
+        return pm.sample(draws, chains=4, cores=1, nuts_sampler="nutpie", quiet=True, random_seed=0)
 
 
 def pulmonary_wave(waves=(1,), n_vectors=None) -> bb.NROY:
@@ -76,81 +92,21 @@ def eleven_parameters() -> bb.NROY:
 
 
 def speed() -> None:
-    print("| Problem | ESS/s of calibrate | Plain graph | Ratio | Plain, sampling only | Ratio |")
-    print("|---|---|---|---|---|---|")
+    print("| Problem | calibrate, CPU s | Its ESS a second | That of pm.sample | Ratio |")
+    print("|---|---|---|---|---|")
     for name, build in [
         ("n = 100, d = 11, q = 5", eleven_parameters),
         ("Pulmonary", pulmonary_wave),
     ]:
-        nroy, rates = build(), []
-        for method in ("bayes_basis", "plain"):
-            run(method, nroy, 200)  # warms the caches
-            start = time.perf_counter()
-            idata = run(method, nroy, 2500)
-            seconds = time.perf_counter() - start
-            ess = float(az.ess(idata).to_dataset().to_dataarray().min())
-            rates.append(ess / seconds)
-        ours, plain, bare = *rates, ess / idata.posterior.attrs["sampling_time"]
-        print(
-            f"| {name} | {ours:.0f} | {plain:.0f} | {ours / plain:.1f} | {bare:.0f} | "
-            f"{ours / bare:.1f} |"
-        )
-
-
-def process() -> None:
-    """From a new process with a fitted wave to a posterior, before and after compiling."""
-    print("| New process, pulmonary | calibrate, s | Plain graph, s | Ratio |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "wave.pickle")
-        path.write_bytes(pickle.dumps(pulmonary_wave()))
-        caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-        for state in ("Nothing compiled yet", "Warm caches"):
-            seconds = []
-            for method in ("bayes_basis", "plain"):
-                start = time.perf_counter()
-                command = [sys.executable, "-m", __spec__.name, "--child", method, str(path)]
-                subprocess.run(command, check=True, env=os.environ | caches)
-                seconds.append(time.perf_counter() - start)
-            ours, plain = seconds
-            print(f"| {state} | {ours:.1f} | {plain:.1f} | {ours / plain:.2f} |")
-
-
-def sketch() -> None:
-    """Draws weighted back from the sketch, against those of NUTS on the exact density."""
-    from .problems import PROBLEMS
-
-    print("| Problem | Speed-up | Largest KS distance | Between two exact runs | Ratios of sds |")
-    print("|---|---|---|---|---|")
-    observations = bb.idealised.observations(random_seed=0)
-    emulator = bb.fit_emulator(bb.idealised.ensemble(random_seed=0), observations)
-    waves = {
-        "Idealised, 60 runs": bb.history_match(emulator, observations),
-        "Pulmonary, 100 runs": pulmonary_wave(),
-        "Pulmonary, 300 runs": pulmonary_wave((1, 2, 3), 9),
-    }
-    for name in ("famous", "front", "smooth"):
-        problem = PROBLEMS[name]()
-        _, observations = next(problem.cases(0.2, 1))
-        emulator = bb.fit_emulator(problem.train, observations)
-        waves[f"{name}, error ×0.2"] = bb.history_match(emulator, observations)
-
-    def draws(nroy: bb.NROY, seed: int) -> tuple[float, np.ndarray]:
-        start, given = time.perf_counter(), (nroy.emulator, nroy.observations, nroy)
-        idata = bb.calibrate(*given, draws=5000, random_seed=seed)
-        return time.perf_counter() - start, idata.posterior.to_dataset().to_dataframe().to_numpy()
-
-    for name, nroy in waves.items():
-        run("bayes_basis", nroy)  # warms the caches
-        seconds, ours = draws(nroy, 0)
-        with patch("bayes_basis.inference.tape_target.worth_sketching", return_value=False):
-            (slower, exact), (_, again) = draws(nroy, 1), draws(nroy, 2)
-        gap, chance = (ks_2samp(each, exact).statistic.max() for each in (ours, again))
-        ratios = ours.std(axis=0) / exact.std(axis=0)
-        print(
-            f"| {name} | {slower / seconds:.1f} | {gap:.3f} | {chance:.3f} | "
-            f"{ratios.min():.2f} to {ratios.max():.2f} |",
-            flush=True,
-        )
+        nroy, seconds, rates = build(), [], []
+        for method in ("calibrate", "pm.sample"):
+            run(method, nroy, 100)  # warms the caches
+            start = time.process_time()
+            idata = run(method, nroy)
+            seconds.append(time.process_time() - start)
+            rates.append(float(az.ess(idata).to_dataset().to_dataarray().min()) / seconds[-1])
+        ours, plain = rates
+        print(f"| {name} | {seconds[0]:.2f} | {ours:.0f} | {plain:.0f} | {ours / plain:.0f} |")
 
 
 def modes(n_seeds: int) -> None:
@@ -165,15 +121,14 @@ def modes(n_seeds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", choices=["speed", "process", "modes", "sketch"])
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("studies", nargs="*", choices=["exact", "speed", "modes"])
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    studies = {"speed": speed, "process": process, "sketch": sketch}
-    studies["modes"] = lambda: modes(options.seeds)
-    if options.child:
-        run(options.child[0], pickle.loads(Path(options.child[1]).read_bytes()))
-    else:
-        for study in options.studies or studies:
-            studies[study]()
-            print()
+    studies = {
+        "exact": lambda: exact(options.seeds),
+        "speed": speed,
+        "modes": lambda: modes(options.seeds),
+    }
+    for study in options.studies or studies:
+        studies[study]()
+        print()
