@@ -34,7 +34,7 @@ def measure(name: str, scale: float) -> list[dict[str, object]]:
             rows.append(row | {"raised": True})
             continue
         low, high = idata.posterior.to_dataset().to_dataframe().quantile([0.05, 0.95]).to_numpy()
-        row |= {"seconds": time.perf_counter() - start, "smc": idata.attrs["sampler"] == "smc"}
+        row |= {"seconds": time.perf_counter() - start, "walkers": idata.attrs["sampler"] == "walkers"}
         rows.append(row | {"raised": False, "coverage": truth.between(low, high).mean()})
     return rows
 
@@ -44,11 +44,11 @@ def main(names: list[str]) -> None:
         found = pool.map(measure, *zip(*product(names, SCALES), strict=True))
         table = pd.DataFrame([row for rows in found for row in rows])
     print(
-        "| Ensemble | Cases | Truth kept | Errors raised | By SMC | Coverage | `calibrate` on one "
+        "| Ensemble | Cases | Truth kept | Errors raised | By walkers | Coverage | `calibrate` on one "
         "core, s: median | Worst |\n|---|---|---|---|---|---|---|---|"
     )
     for name, rows in [*table.groupby("problem", sort=False), ("All", table)]:
-        counts = " | ".join(str(int(rows[key].sum())) for key in ("kept", "raised", "smc"))
+        counts = " | ".join(str(int(rows[key].sum())) for key in ("kept", "raised", "walkers"))
         print(
             f"| {name} | {len(rows)} | {counts} | {rows['coverage'].mean():.1%} | "
             f"{rows['seconds'].median():.1f} | {rows['seconds'].max():.0f} |"

@@ -13,7 +13,9 @@ from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.posterior import Posterior
 from bayes_basis.inference.results import PRIOR_DRAWS, Result
 from bayes_basis.inference.samplers import Effort, draw
+from bayes_basis.inference.unknowns import in_model
 from bayes_basis.matching import NROY
+from bayes_basis.problem.problem import basis_emulator, check_arguments
 
 
 class SamplingError(RuntimeError):
@@ -67,6 +69,9 @@ def calibrate(
         If the draws fail their checks.
     """
     (effort := Effort(draws, tune, chains)).check()
+    check_arguments(basis_emulator(emulator).ensemble, observations, within)
+    for key, source in observations.unknowns().items():
+        in_model(source, key, ())
     posterior = Posterior(ObservedFields.of(emulator, observations, within), within)
     name, seed = "z", whole_seed(random_seed)
     while {name, f"{name}_cell"} & set(posterior.observed.names):

@@ -80,9 +80,9 @@ def _read_old_record(
     known = observations.fix(unknowns.named(rows[0, d:]))
     known = replace(known, discrepancy=known.discrepancy or 0)  # it learned none unless asked
     experiments = experiments_of(emulator, known)
-    outside = np.ravel(attrs.get(f"outside_variance_{name}", [e.null.outside for e in experiments]))
-    if len(outside) != len(experiments):
-        raise _others(name)
+    outside = np.array([each.null.outside for each in experiments])
+    if (learned := attrs.get(f"outside_variance_{name}")) is not None:  # for each direction outside
+        outside = np.resize(learned, len(outside)) * [e.geometry.n_outside for e in experiments]
     corrections = replace(emulator.corrections, outside=outside, variance_factors=factors)
     problem = Problem(emulator, known, corrections, (experiments,), np.empty((0, d)))
     stored = idata["log_likelihood"][name].to_numpy().flat[0]

@@ -1,6 +1,6 @@
 """The error terms that are learned, each once, however many places it stands in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -59,6 +59,25 @@ class Unknowns:
     def named(self, values: Floats) -> dict[str, float]:
         """One value of each source, under every name that the observations use."""
         return {name: float(values[j]) for name, j in self.positions.items()}
+
+
+def in_model(source: Any, name: str, own: Sequence[Any]) -> bool:
+    """Whether an unknown is an expression of a model's `own` variables, or a ``pm.X.dist(...)``."""
+    from pymc.pytensorf import rvs_in_graph
+
+    if not (variables := rvs_in_graph(source)):
+        raise ValueError(
+            f"Expected a number or a random variable for {name!r}, but got a fixed tensor. "
+            "Pass its value as a number."
+        )
+    if not any(variable.name for variable in variables):
+        return False
+    if not any(variable in own for variable in variables):
+        raise ValueError(
+            f"{name!r} is a variable of another model. Call FieldLikelihood inside that model, or "
+            "give a prior such as pm.HalfNormal.dist(1)."
+        )
+    return True
 
 
 def negative(name: str) -> ValueError:

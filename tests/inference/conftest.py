@@ -1,4 +1,4 @@
-"""Small simulators, and the dense formulas that the compiled ones are compared with."""
+"""Small simulators, and the dense formulas that the library's are compared with."""
 
 from types import SimpleNamespace
 
@@ -37,8 +37,9 @@ def dense(process, values, errors=None):
     emulator, basis = process.emulator, process.emulator.basis
     points = np.hstack([np.tile(values, (len(process.settings), 1)), process.settings])
     inputs = emulator.ensemble.space.inputs(points)
-    shared = (emulator.caution * emulator.mean_variance)[:, None, None]
-    between = (emulator.kernel.covariance(inputs) + shared) * process.inflation[:, None, None]
+    shared = (emulator.corrections.added * emulator.mean_variance)[:, None, None]
+    between = emulator.predictor.covariance(inputs) + shared
+    between = between * process.variance_factors[:, None, None]
     fields = basis.span.runs - basis.span.mean
     root = basis.subspace.residual_root(fields)
     simulator = sum(np.kron(c, np.outer(v, v)) for c, v in zip(between, basis.matrix, strict=True))
@@ -53,7 +54,7 @@ def dense(process, values, errors=None):
         noise.append(w)
         outside.append(process.outside_variance(e, geometry) * spare @ spare.T)
     observe = block_diag(*(alignment.operator.toarray() for alignment in process.alignments))
-    mean = basis.fields(emulator.cautious_kernel.moments(inputs)[0]).ravel()
+    mean = basis.fields(emulator.predictor.moments(inputs)[0]).ravel()
     outside = block_diag(*outside)
     total = observe @ simulator @ observe.T + block_diag(*noise) + outside
     return SimpleNamespace(
@@ -68,7 +69,7 @@ def toy():
     ensemble = bb.Ensemble(design, label(simulate(design.to_numpy()), "run"), priors=PRIORS)
     z = simulate(TRUTH)[0] + 0.1 * np.random.default_rng(0).standard_normal(len(X))
     z[10:16] = np.nan
-    observations = bb.Observations(label(z), error=bb.cov.WhiteNoise(sd=0.1))
+    observations = bb.Observations(label(z), bb.cov.WhiteNoise(sd=0.1), discrepancy=0)
     emulator = bb.fit_emulator(ensemble, observations, n_vectors=3)
     return Toy(
         ensemble=ensemble,
@@ -94,7 +95,7 @@ def controlled():
     z = simulate(TRUTH, loads) + 0.1 * np.random.default_rng(1).standard_normal((3, len(X)))
     z[1, 2:] = np.nan  # fewer cells than vectors
 
-    def observations(error, discrepancy=None):
+    def observations(error, discrepancy=0):
         settings = pd.DataFrame(loads, columns=["load"])
         return bb.Observations(label(z, "experiment"), error, discrepancy, settings=settings)
 

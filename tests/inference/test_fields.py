@@ -64,8 +64,9 @@ def test_prediction_at_a_new_setting_matches_dense_conditioning(toy, controlled)
         process.emulator,
         (*process.alignments, process.alignments[0]),
         np.vstack([process.settings, [0.25]]),
-        (),
-        process.inflation,
+        process.unknowns,
+        process.variance_factors,
+        np.append(process.outside, 0.0),
     )
     joint = toy.dense(wider, toy.truth)
     draws = fields.sample("simulator", 1000, setting={"load": 0.25}, random_seed=0).to_numpy()
@@ -80,7 +81,7 @@ def test_an_unobserved_field_is_forecast_after_saving(toy, tmp_path):
     ensemble = bb.Ensemble(toy.ensemble.design, outputs, priors=toy.ensemble.space.priors)
     observations = bb.Observations(toy.z, bb.cov.WhiteNoise(sd=pm.HalfNormal.dist(0.3)))
     emulator = bb.fit_emulator(ensemble, observations)
-    bb.calibrate(emulator, observations, random_seed=0).to_netcdf(tmp_path / "idata.nc")
+    bb.calibrate(emulator, observations, draws=200, random_seed=0).to_netcdf(tmp_path / "idata.nc")
     idata = xr.load_datatree(tmp_path / "idata.nc")
     forecast = bb.PosteriorFields(idata, emulator, observations).predict(n_draws=60, random_seed=0)
     error = abs(forecast.mean["later"] - 2 * toy.simulate(toy.truth)[0])
@@ -88,3 +89,18 @@ def test_an_unobserved_field_is_forecast_after_saving(toy, tmp_path):
     assert forecast.sd["later"].mean() < 0.2 * outputs["later"].std("run").mean()
     with pytest.raises(ValueError, match="sampled with"):
         bb.PosteriorFields(idata, toy.emulator, observations)
+
+
+def test_observations_with_other_errors_are_refused_and_a_copy_is_not(toy, tmp_path):
+    idata = bb.calibrate(toy.emulator, toy.observations, draws=100, random_seed=0)
+    bb.save(idata, tmp_path / "idata.nc")
+    idata = bb.load(tmp_path / "idata.nc")
+    copy = bb.Observations(toy.z.copy(), bb.cov.WhiteNoise(sd=0.1), discrepancy=0)
+    first, second = (
+        bb.PosteriorFields(idata, toy.emulator, each).sample(n_draws=3, random_seed=0)
+        for each in (toy.observations, copy)
+    )
+    xr.testing.assert_identical(first, second)
+    for errors in [(bb.cov.WhiteNoise(sd=0.4), 0), (toy.observations.error, DISCREPANCY)]:
+        with pytest.raises(ValueError, match="errors that 'z' was sampled with"):
+            bb.PosteriorFields(idata, toy.emulator, bb.Observations(toy.z, *errors))

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
-from bayes_basis.inference.steps import MOMENTS, StepOp
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
+import xarray as xr
 from scipy.stats import ks_2samp
 
 import bayes_basis as bb
@@ -62,10 +62,7 @@ def test_pymcs_other_functions(toy, model, reference):
     assert "a -> z" in pm.model_to_graphviz(model).source
 
 
-def test_the_moments_are_computed_once_and_other_data_are_refused(toy, model):
-    function = model.compile_fn([model.logp(), model.dlogp()], mode="FAST_COMPILE")
-    ops = [node.op for node in function.f.maker.fgraph.apply_nodes]
-    assert sum(isinstance(op, StepOp) and op.formula == MOMENTS for op in ops) == 1
+def test_other_data_are_refused(toy, model):
     with pytest.raises(AssertionError, match="own observations"):
         pm.logp(model["z"], np.zeros(34)).eval(
             dict.fromkeys(model.free_RVs, 1.0), mode="FAST_COMPILE"
@@ -74,11 +71,11 @@ def test_the_moments_are_computed_once_and_other_data_are_refused(toy, model):
 
 def test_a_users_variables_and_likelihoods_join_in(toy):
     error = bb.cov.WhiteNoise(sd=pm.LogNormal.dist(-2, 0.5))
-    plain = bb.calibrate(toy.emulator, bb.Observations(toy.z, error), toy.nroy, random_seed=0)
+    plain = bb.calibrate(toy.emulator, bb.Observations(toy.z, error, 0), toy.nroy, random_seed=0)
     with pm.Model():
         theta, log_sd = bb.Parameters(toy.nroy), pm.Normal("log_sd", -2, 0.5)
         error = bb.cov.WhiteNoise(sd=pm.Deterministic("error_sd", pm.math.exp(log_sd)))
-        bb.FieldLikelihood("z", toy.emulator, theta, observed=bb.Observations(toy.z, error))
+        bb.FieldLikelihood("z", toy.emulator, theta, observed=bb.Observations(toy.z, error, 0))
         pm.Normal("count", pm.Normal("rate", shape=2), observed=[2.0, -2.0])
         idata = bb.sample(random_seed=0)
     for name in ("a", "error_sd"):
@@ -108,15 +105,56 @@ def test_discrete_variables_are_refused(toy):
         bb.sample()
 
 
-def test_other_observations_compile_to_the_same_graph(toy, model):
-    other = bb.Observations(toy.z[:30] + 0.01, error=bb.cov.WhiteNoise(sd=0.2))
-    emulator = bb.fit_emulator(toy.ensemble, other, n_vectors=3)
-    with pm.Model() as second:
-        theta = bb.Parameters(bb.history_match(emulator, other))
-        bb.FieldLikelihood("z", emulator, theta, observed=other)
-    graphs = [each.compile_logp(mode="NUMBA").f.maker.fgraph for each in (model, second)]
-    first, again = (numba_funcify_and_cache_key(graph)[1] for graph in graphs)
-    assert first == again is not None
+def test_a_copy_of_a_model_gives_the_same_result(model, reference):
+    xr.testing.assert_identical(reference, bb.sample(model=model.copy(), random_seed=0))
+
+
+def test_a_parameter_can_be_set_by_do(toy, model):
+    idata = bb.sample(model=pm.do(model, {"a": 0.6}), random_seed=0)
+    grid = toy.nroy.space.frame(np.column_stack([np.full(2000, 0.6), np.linspace(1, 3, 2000)]))
+    weights = np.exp(toy.nroy.problem.log_likelihood(grid)) * toy.nroy.contains(grid)
+    expected = grid.sample(4000, replace=True, weights=weights, random_state=0)["taux d'été"]
+    assert ks_2samp(idata.posterior["taux d'été"].to_numpy().ravel(), expected).statistic < 0.06
+    curve = toy.simulate(toy.truth)[0]
+    replicates = idata.posterior_predictive["z"].mean(("chain", "draw"))
+    assert abs(replicates - curve[toy.z.notnull()]).mean() < 0.08
+    fields = bb.PosteriorFields(idata, toy.emulator, toy.observations)
+    assert abs(fields.predict(n_draws=50, random_seed=0).mean - curve).mean() < 0.08
+
+
+def test_a_transform_holds_where_the_data_say_nothing(toy):
+    with pm.Model():
+        bb.FieldLikelihood("z", toy.emulator, bb.Parameters(toy.nroy), observed=toy.observations)
+        pm.Normal("cuts", shape=3, transform=pm.distributions.transforms.ordered, initval=[-1, 0, 1])
+        pm.Normal("idle")
+        idata = bb.sample(random_seed=0)
+    for group in (idata.posterior, idata.prior):
+        assert (np.diff(group["cuts"]) > 0).all()
+    means = idata.posterior["cuts"].mean(("chain", "draw"))
+    np.testing.assert_allclose(means, [-0.846, 0, 0.846], atol=0.06)  # of three sorted normals
+    for name in ("cuts", "idle"):
+        expected = -0.5 * (idata.posterior[name].to_numpy() ** 2 + np.log(2 * np.pi))
+        np.testing.assert_allclose(idata.log_prior[name], expected)
+
+
+def test_pymcs_jittered_starts_lie_inside_a_tiny_space(toy, reference):
+    bound = float(np.quantile(toy.nroy.implausibility(table(reference)), 0.02))
+    nroy = bb.history_match(toy.emulator, toy.observations, bound=bound)
+    with pm.Model() as model:
+        bb.Parameters(nroy)
+    density, rng = model.compile_logp(mode="FAST_COMPILE"), np.random.default_rng(0)
+    start = model.initial_point()
+    starts = [{k: v + rng.uniform(-1, 1) for k, v in start.items()} for _ in range(40)]
+    assert nroy.fraction < 1e-3 and np.isfinite([*map(density, starts)]).mean() > 0.7
+
+
+def test_single_precision_works_with_a_second_likelihood(toy, reference):
+    with pytensor.config.change_flags(floatX="float32"), pm.Model():
+        bb.FieldLikelihood("z", toy.emulator, bb.Parameters(toy.nroy), observed=toy.observations)
+        pm.Normal("count", pm.Normal("rate"), observed=2.0)
+        idata = bb.sample(random_seed=0)
+    assert float(idata.posterior["rate"].mean()) == pytest.approx(1, abs=0.06)
+    assert ks_2samp(table(idata), table(reference)).statistic.max() < 0.06
 
 
 def test_waves_may_differ_in_order_and_priors_may_be_anything(toy):

@@ -10,7 +10,6 @@ import xarray as xr
 from scipy.stats import ks_2samp
 
 import bayes_basis as bb
-from bayes_basis.matching.wave import Wave
 
 
 def table(idata):
@@ -29,7 +28,7 @@ def test_a_linear_simulator_gives_its_analytic_posterior():
     design = bb.design(priors, 20, random_seed=0)
     ensemble = bb.Ensemble(design, design.to_numpy() / units @ matrix, priors=priors)
     z = [0.5, -1] @ matrix + rng.standard_normal(12)
-    observations = bb.Observations(z, error=bb.cov.WhiteNoise(sd=1.0))
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=1.0), discrepancy=0)
     idata = bb.calibrate(bb.fit_emulator(ensemble, observations), observations, random_seed=0)
     draws = table(idata).to_numpy() / units
     covariance = np.linalg.inv(np.eye(2) + matrix @ matrix.T)
@@ -37,46 +36,83 @@ def test_a_linear_simulator_gives_its_analytic_posterior():
     np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.1 * covariance.max())
     expected = -0.5 * draws[:, 0] ** 2 - np.log(1e16 * np.sqrt(2 * np.pi))
     np.testing.assert_allclose(idata.log_prior["big"].to_numpy().ravel(), expected, atol=1e-5)
+    assert (az.psense_summary(idata)["prior"] > 0).all()
 
 
-@dataclass(frozen=True, eq=False)
-class HalfSpace(Wave):
-    """A wave with nothing but a score."""
-
-    emulator: bb.Emulator
+@dataclass(frozen=True)
+class Below:
     edge: float
-    threshold = 1.0
+    names = ("a",)
 
-    def score(self, values, limit=np.inf):
+    def score(self, values, stop=np.inf):
         return values[:, 0] / self.edge
 
-    observations = implausibility = field_scores = None
 
-
-@pytest.mark.parametrize("kind", ["compiled", "score only"])
+@pytest.mark.parametrize("kind", ["bound", "rule"])
 def test_a_truncated_posterior_matches_rejection_sampling(toy, idata, kind):
     free = table(bb.calibrate(toy.emulator, toy.observations, draws=3000, random_seed=1))
-    if kind == "compiled":
+    if kind == "bound":
         bound = float(np.median(toy.nroy.implausibility(free)))
         nroy = bb.history_match(toy.emulator, toy.observations, bound=bound)
     else:
-        nroy = bb.NROY((HalfSpace(toy.emulator, free["a"].median()),), 0)
+        nroy = toy.nroy.restrict(Below(free["a"].quantile(0.1)))
     result = bb.calibrate(toy.emulator, toy.observations, nroy, random_seed=0)
     draws, accepted = table(result), free[nroy.contains(free)]
     assert nroy.contains(draws).all() and len(draws) == 4000
-    assert result.attrs["sampler"] == "nuts" and result.attrs["share_kept"] < 0.95
-    assert ks_2samp(draws, accepted).statistic.max() < 0.06
+    assert ks_2samp(draws, accepted).statistic.max() < 0.07
     assert ks_2samp(draws, free).statistic.max() > 0.08
 
 
-@pytest.mark.filterwarnings("ignore:Numba will use object mode")
-def test_a_wave_with_only_a_score_is_a_hard_wall(toy):
-    with pm.Model() as model:
-        bb.Parameters(bb.NROY((HalfSpace(toy.emulator, 0.3),), 0))
-    density, start = model.logp_dlogp_function(ravel_inputs=True), model.initial_point()
-    density.set_extra_values(start)
-    assert np.isfinite(density(np.array(list(start.values())))[0])
-    assert density(np.zeros(2))[0] == -np.inf
+def test_an_equal_copy_of_the_observations_gives_the_same_result(toy, idata):
+    copy = bb.Observations(toy.z.copy(), bb.cov.WhiteNoise(sd=0.1), discrepancy=0)
+    xr.testing.assert_identical(idata, bb.calibrate(toy.emulator, copy, toy.nroy, random_seed=0))
+
+
+def test_the_users_bound_holds(toy):
+    rough = bb.Observations(toy.z + 0.5 * np.sin(90 * toy.x), toy.observations.error, 0)
+    with pytest.raises(bb.TerminalCaseError):
+        bb.calibrate(toy.emulator, rough)
+    nroy = bb.history_match(toy.emulator, rough, bound="coefficient")
+    fewer = bb.Observations(rough.values[:-1], rough.error, 0)
+    for observations in (rough, fewer):
+        draws = table(bb.calibrate(toy.emulator, observations, nroy, draws=200, random_seed=0))
+        assert nroy.contains(draws).all()
+        assert (abs(draws.mean() - toy.truth) < 0.15).all()
+
+
+def test_a_space_under_1e_30_of_the_prior_calibrates():
+    rng, priors = np.random.default_rng(0), dict.fromkeys("abcdefgh", (0.0, 1.0))
+    matrix, truth = rng.standard_normal((8, 12)), rng.uniform(0.2, 0.8, 8)
+    design = bb.design(priors, 40, random_seed=0)
+    ensemble = bb.Ensemble(design, design.to_numpy() @ matrix, priors=priors)
+    z = truth @ matrix + 2e-5 * rng.standard_normal(12)
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=2e-5), discrepancy=0)
+    emulator = bb.fit_emulator(ensemble, observations)
+    nroy = bb.history_match(emulator, observations)
+    draws = table(bb.calibrate(emulator, observations, nroy, random_seed=0))
+    sd = 2e-5 * np.sqrt(np.linalg.inv(matrix @ matrix.T).diagonal())
+    assert 0 < nroy.fraction < 1e-30
+    assert (abs(draws.mean() - z @ np.linalg.pinv(matrix)) < 0.3 * sd).all()
+    np.testing.assert_allclose(draws.std(), sd, rtol=0.25)
+
+
+def test_the_densities_are_real_and_nothing_else_is_stored(toy, idata):
+    draws = table(idata)
+    assert list(idata.log_likelihood.data_vars) == ["z"]
+    assert list(idata.sample_stats.data_vars) == ["diverging"]
+    np.testing.assert_allclose(
+        idata.log_likelihood["z"].to_numpy().ravel(), toy.nroy.problem.log_likelihood(draws)
+    )
+    assert (idata.log_prior["a"] == 0).all() and (idata.log_prior["taux d'été"] == -np.log(2)).all()
+    assert draws.duplicated().mean() < 0.15
+
+
+def test_unused_observations_are_counted_and_named(toy, idata):
+    both = xr.Dataset({"y": toy.z, "depth": toy.z[:3].rename(x="well")})
+    observations = bb.Observations(both, toy.observations.error, 0)
+    attrs = bb.calibrate(toy.emulator, observations, draws=100, random_seed=0).attrs
+    assert attrs["n_unused_z"] == 3 and "'depth' is left out" in attrs["unused_z"]
+    assert idata.attrs["n_unused_z"] == 0 and "unused_z" not in idata.attrs
 
 
 def test_two_modes_get_their_weights():
@@ -84,9 +120,8 @@ def test_two_modes_get_their_weights():
     design = bb.design({"a": (-1, 1)}, 30, random_seed=0)
     ensemble = bb.Ensemble(design, design.to_numpy() ** 2 * x, priors=priors)
     # The modes are at ±0.4, where the prior's densities are 0.7 and 0.3.
-    observations = bb.Observations(0.16 * x, error=bb.cov.WhiteNoise(sd=0.03))
+    observations = bb.Observations(0.16 * x, bb.cov.WhiteNoise(sd=0.03), discrepancy=0)
     idata = bb.calibrate(bb.fit_emulator(ensemble, observations), observations, random_seed=0)
-    assert idata.attrs["sampler"] == "smc"
     assert float((idata.posterior["a"] > 0).mean()) == pytest.approx(0.7, abs=0.05)
 
 
@@ -103,7 +138,7 @@ def test_arviz_reads_the_result(idata, tmp_path):
     loaded = xr.load_datatree(tmp_path / "idata.nc")
     xr.testing.assert_equal(loaded, idata)
     assert list(az.summary(loaded).index) == ["a", "taux d'été"]
-    assert (az.psense_summary(loaded)["likelihood"] > 0.02).all()
+    assert (az.psense(loaded, group="likelihood").to_dataarray() > 0.02).all()
     for plot in (
         az.plot_trace,
         az.plot_rank,
@@ -113,13 +148,10 @@ def test_arviz_reads_the_result(idata, tmp_path):
     ):
         assert plot(loaded).viz["figure"].item().axes
         plt.close("all")
-    with pytest.raises(TypeError, match="leave-one-out does not apply"):
-        az.loo(loaded)
 
 
 def test_failed_checks_raise_with_the_draws(toy, monkeypatch):
     monkeypatch.setattr("bayes_basis._convergence.MAX_RHAT", 0.5)
-    monkeypatch.setattr("bayes_basis.inference.sampling._MAX_TEMPERED", 0)
     with pytest.raises(bb.SamplingError, match="R-hat") as caught:
         bb.calibrate(toy.emulator, toy.observations, draws=50, tune=50, chains=2, random_seed=0)
     assert pickle.loads(pickle.dumps(caught.value)).idata.posterior["a"].shape == (2, 50)

@@ -1,6 +1,7 @@
 """Files that earlier releases saved give the answers that they gave then."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import bayes_basis as bb
 from bayes_basis.emulators.gaussian_process import Processes
 from bayes_basis.storage.format1 import _processes
-from tests.storage.answers import answers, checks
+from tests.storage.answers import answers, checks, fields
 from tests.storage.make_fixture import FOLDER
 
 SAVED = sorted(path.stem for path in FOLDER.glob("*.json"))
@@ -79,3 +80,22 @@ def test_the_variance_of_the_trend_is_recovered(log_nugget, log_trend):
     packed = SimpleNamespace(**fitted.kernel._asdict())
     found = _processes(packed, inputs, outputs, rescale=True).moments(points)
     np.testing.assert_allclose(found, fitted.moments(points), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["learned", "known"])
+def test_an_old_posterior_gives_its_fields(chain, name):
+    posterior, expected = bb.load(FOLDER / f"format_1_posterior_{name}.nc"), WAVES[name]
+    wave = chain.waves[expected["wave"] - 1]
+    for key, found in fields(posterior, wave).items():
+        spread = np.abs(expected["fields"][key.replace("mean", "sd")])
+        assert (np.abs(np.subtract(found, expected["fields"][key])) < 0.25 * spread).all(), key
+    wider = replace(wave.observations, error=bb.cov.WhiteNoise(sd=0.2))
+    with pytest.raises(ValueError, match="sampled with"):
+        bb.PosteriorFields(posterior, wave.emulator, wider)
+
+
+def test_an_old_space_calibrates_as_it_did(chain, tmp_path):
+    posterior = bb.calibrate(chain.emulator, chain.observations, chain, random_seed=0)["posterior"]
+    for name, (mean, sd) in WAVES["known"]["parameters"].items():
+        assert float(posterior[name].mean()) == pytest.approx(mean, abs=0.1 * sd)
+        assert float(posterior[name].std()) == pytest.approx(sd, rel=0.08)

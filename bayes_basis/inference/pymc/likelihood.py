@@ -15,7 +15,7 @@ from bayes_basis.emulators import Emulator
 from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.pymc.ops import LogLikelihood, Replicate, arguments_of, stacked
 from bayes_basis.inference.pymc.parameters import Parameters, Theta, scalars
-from bayes_basis.inference.unknowns import Unknowns, negative
+from bayes_basis.inference.unknowns import Unknowns, in_model, negative
 from bayes_basis.parameters import Prior
 from bayes_basis.problem.problem import basis_emulator, check_arguments
 
@@ -55,7 +55,7 @@ def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Ob
     if within and set(within.space.columns) != set(space.columns):
         within = None
     sources = Unknowns.of(observed).sources
-    own = {key: source for key, source in sources.items() if _in_model(source, key, model)}
+    own = {key: source for key, source in sources.items() if in_model(source, key, model.root.basic_RVs)}
     fields = ObservedFields.of(emulator, observed, within, _with_priors(observed, own))
     errors = [own[k] if k in own else _variable(k, sources[k], name, model) for k in sources]
     arguments, data = stacked([*parameters, *errors]), fields.process.values
@@ -89,23 +89,6 @@ def field_likelihoods(model: Any) -> dict[Any, Any]:
             if whole.owner and isinstance(whole.owner.op, LogLikelihood):
                 found[variable] = whole.owner
     return found
-
-
-def _in_model(source: Any, name: str, model: Any) -> bool:
-    """Whether an unknown is an expression of the model's, and not a ``pm.X.dist(...)``."""
-    if not (variables := rvs_in_graph(source)):
-        raise ValueError(
-            f"Expected a number or a random variable for {name!r}, but got a fixed tensor. "
-            "Pass its value as a number."
-        )
-    if not any(variable.name for variable in variables):
-        return False
-    if not any(variable in model.root.basic_RVs for variable in variables):
-        raise ValueError(
-            f"{name!r} is a variable of another model. Call FieldLikelihood inside that model, or "
-            "give a prior such as pm.HalfNormal.dist(1)."
-        )
-    return True
 
 
 def _with_priors(observations: Observations, expressions: dict[str, Any]) -> Observations:
