@@ -34,7 +34,10 @@ def measure(name: str, scale: float) -> list[dict[str, object]]:
             rows.append(row | {"raised": True})
             continue
         low, high = idata.posterior.to_dataset().to_dataframe().quantile([0.05, 0.95]).to_numpy()
-        row |= {"seconds": time.perf_counter() - start, "walkers": idata.attrs["sampler"] == "walkers"}
+        row |= {
+            "seconds": time.perf_counter() - start,
+            "walkers": idata.attrs["sampler"] == "walkers",
+        }
         rows.append(row | {"raised": False, "coverage": truth.between(low, high).mean()})
     return rows
 
@@ -44,8 +47,8 @@ def main(names: list[str]) -> None:
         found = pool.map(measure, *zip(*product(names, SCALES), strict=True))
         table = pd.DataFrame([row for rows in found for row in rows])
     print(
-        "| Ensemble | Cases | Truth kept | Errors raised | By walkers | Coverage | `calibrate` on one "
-        "core, s: median | Worst |\n|---|---|---|---|---|---|---|---|"
+        "| Ensemble | Cases | Truth kept | Errors raised | By walkers | Coverage | `calibrate` on "
+        "one core, s: median | Worst |\n|---|---|---|---|---|---|---|---|"
     )
     for name, rows in [*table.groupby("problem", sort=False), ("All", table)]:
         counts = " | ".join(str(int(rows[key].sum())) for key in ("kept", "raised", "walkers"))

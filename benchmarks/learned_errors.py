@@ -9,9 +9,6 @@ import time
 import numpy as np
 import pymc as pm
 import xarray as xr
-from bayes_basis.inference.sampling import target_of
-from bayes_basis.inference.tape import log_density
-from numba import njit
 
 import bayes_basis as bb
 
@@ -45,25 +42,19 @@ def reality(ensemble: bb.Ensemble, rng: np.random.Generator) -> xr.DataArray:
     return field + errors(0.3, 0.1)[1].sample(ensemble.layout.cells("y"), 1, rng)[0]
 
 
-@njit
-def _repeat(program, points):
-    gradient = np.empty(points.shape[1])
-    return sum([log_density(program, point, gradient) for point in points])
-
-
 def gradient_cost(emulator: bb.Emulator, observations: bb.Observations) -> tuple[float, float]:
-    """Seconds to build the model, and microseconds for a gradient near the true errors."""
-    start = time.perf_counter()
-    with pm.Model() as model:
-        bb.FieldLikelihood("z", emulator, bb.Parameters(emulator.ensemble), observed=observations)
-    target = target_of(model)
-    seconds, times = time.perf_counter() - start, []
-    points = 0.1 * np.random.default_rng(0).standard_normal((5000, target.size))
-    for _ in range(6):
-        start = time.thread_time()
-        _repeat(target.tape.program, points)
-        times.append(time.thread_time() - start)
-    return seconds, 1e6 * min(times) / len(points)
+    """Seconds to set the likelihood up, and microseconds for a gradient near the true errors."""
+    start, rng = time.process_time(), np.random.default_rng(0)
+    likelihood = bb.Problem.of(emulator, observations).likelihood
+    values = rng.uniform(0.4, 0.6, (200, len(PRIORS)))
+    learned = ([0.3, 0.1] * rng.lognormal(0, 0.05, (len(values), 2)))[:, : len(likelihood.unknowns)]
+    likelihood.with_gradient(values, learned)
+    seconds, times = time.process_time() - start, []
+    for _ in range(3):
+        start = time.process_time()
+        likelihood.with_gradient(values, learned)
+        times.append(time.process_time() - start)
+    return seconds, 1e6 * min(times) / len(values)
 
 
 def gradients() -> None:

@@ -152,5 +152,5 @@ def share_by_cutoff(nroy: NROY, largest: float = 10.0) -> tuple[Floats, Floats]:
     return np.append(tighter, looser), np.maximum.accumulate(kept)
 
 
-def _loosened(nroy: NROY, multiple: float, unit: Floats, limit: float) -> Floats:
-    return nroy.region.score(unit, limit * multiple) / multiple
+def _loosened(nroy: NROY, multiple: float, unit: Floats, stop: float) -> Floats:
+    return nroy.region.score(unit, stop * multiple) / multiple

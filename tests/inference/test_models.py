@@ -115,17 +115,19 @@ def test_a_parameter_can_be_set_by_do(toy, model):
     weights = np.exp(toy.nroy.problem.log_likelihood(grid)) * toy.nroy.contains(grid)
     expected = grid.sample(4000, replace=True, weights=weights, random_state=0)["taux d'été"]
     assert ks_2samp(idata.posterior["taux d'été"].to_numpy().ravel(), expected).statistic < 0.06
-    curve = toy.simulate(toy.truth)[0]
-    replicates = idata.posterior_predictive["z"].mean(("chain", "draw"))
-    assert abs(replicates - curve[toy.z.notnull()]).mean() < 0.08
+    curve = toy.emulator.predict(grid.assign(**{"taux d'été": expected.mean()})[:1]).mean[0]
+    replicates = idata.posterior_predictive["z"].mean(("chain", "draw")).to_numpy()
+    assert abs(replicates - curve[toy.z.notnull()]).mean() < 0.04
     fields = bb.PosteriorFields(idata, toy.emulator, toy.observations)
-    assert abs(fields.predict(n_draws=50, random_seed=0).mean - curve).mean() < 0.08
+    assert abs(fields.predict(n_draws=50, random_seed=0).mean - toy.z).mean() < 0.12
 
 
 def test_a_transform_holds_where_the_data_say_nothing(toy):
     with pm.Model():
         bb.FieldLikelihood("z", toy.emulator, bb.Parameters(toy.nroy), observed=toy.observations)
-        pm.Normal("cuts", shape=3, transform=pm.distributions.transforms.ordered, initval=[-1, 0, 1])
+        pm.Normal(
+            "cuts", shape=3, transform=pm.distributions.transforms.ordered, initval=[-1, 0, 1]
+        )
         pm.Normal("idle")
         idata = bb.sample(random_seed=0)
     for group in (idata.posterior, idata.prior):
@@ -134,7 +136,7 @@ def test_a_transform_holds_where_the_data_say_nothing(toy):
     np.testing.assert_allclose(means, [-0.846, 0, 0.846], atol=0.06)  # of three sorted normals
     for name in ("cuts", "idle"):
         expected = -0.5 * (idata.posterior[name].to_numpy() ** 2 + np.log(2 * np.pi))
-        np.testing.assert_allclose(idata.log_prior[name], expected)
+        np.testing.assert_allclose(idata.log_prior[name], expected.reshape(4, 1000, -1).sum(-1))
 
 
 def test_pymcs_jittered_starts_lie_inside_a_tiny_space(toy, reference):

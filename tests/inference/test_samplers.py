@@ -83,7 +83,9 @@ def test_hamiltonian_moves_alone_keep_the_target():
 
 def test_a_nudge_keeps_the_mixture_whose_density_is_normalised():
     rng = np.random.default_rng(0)
-    mixture = StudentMixture.fit(np.append(rng.normal(-3, 0.1, 50), rng.normal(size=99))[:, None], rng)
+    mixture = StudentMixture.fit(
+        np.append(rng.normal(-3, 0.1, 50), rng.normal(size=99))[:, None], rng
+    )
     grid = np.linspace(-60, 60, 200_001)
     cdf = np.exp(mixture.log_density(grid[:, None])).cumsum() * (grid[1] - grid[0])
     points = mixture.draw(20_000, rng)

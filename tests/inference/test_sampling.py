@@ -182,3 +182,17 @@ def test_pulmonary_with_unknown_noise(reference_data):
         assert table(idata)[name].quantile(0.005) < truth < table(idata)[name].quantile(0.995)
     assert az.rhat(idata).to_dataset().to_dataarray().max() < 1.01
     assert idata.sample_stats["diverging"].mean() <= 0.005
+
+
+def test_a_space_from_cells_can_be_pickled_and_calibrated_in(toy):
+    nroy = pickle.loads(pickle.dumps(bb.match_cells(toy.emulator, toy.observations)))
+    draws = table(bb.calibrate(toy.emulator, toy.observations, nroy, draws=100, random_seed=0))
+    assert nroy.contains(draws).all() and (abs(draws.mean() - toy.truth) < 4 * draws.std()).all()
+
+
+def test_numpys_true_asks_for_a_rotation(toy):
+    plain, numpys = (
+        bb.fit_emulator(toy.ensemble, toy.observations, 3, rotate=each) for each in (True, np.True_)
+    )
+    np.testing.assert_array_equal(numpys.basis.matrix, plain.basis.matrix)
+    assert not np.allclose(numpys.basis.matrix, toy.emulator.basis.matrix)

@@ -44,9 +44,8 @@ def test_a_tiny_space_is_sampled_uniformly_and_zoomed(tiny):
 
 def test_the_share_grows_with_the_cutoff_as_a_ball_does(tiny):
     multiples, left = share_by_cutoff(tiny)
-    radius = (
-        np.sqrt(multiples * tiny.waves[-1].match.limit / 20) * 0.004
-    )  # each pattern's squared norm is 20
+    limit = tiny.waves[-1].rule.tolerances[0][0].threshold
+    radius = np.sqrt(multiples * limit / 20) * 0.004  # each pattern's squared norm is 20
     np.testing.assert_allclose(np.log(left), np.log(np.pi**1.5 / gamma(2.5) * radius**3), atol=1.2)
 
 

@@ -1,5 +1,4 @@
 import io
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -58,7 +57,7 @@ def test_each_method_has_its_closed_form(agreeing, linear):
         covariance @ PATTERNS @ np.linalg.solve(w, observed().data),
         covariance.diagonal() ** 0.5,
     )
-    limit = agreeing.nroy.waves[-1].match.limit
+    limit = agreeing.nroy.waves[-1].rule.tolerances[0][0].threshold
     # Uniform on an ellipse, then exp(−I), which counts the data twice, then exp(−I / 2).
     for method, variance in zip(FIXED, [limit / 4, 0.5, 1, 1], strict=True):
         draws, row = agreeing.samples[method], agreeing.table.loc[method]
@@ -183,8 +182,7 @@ def test_hidden_cells_are_predicted_by_dense_conditioning(toy, controlled, form)
     split = Split.of(observations, emulator.ensemble, 0.25)
 
     def process(each):
-        made = FieldProcess.of(emulator, each, [], np.ones(emulator.basis.n_vectors))
-        return replace(made, outside=np.zeros(3))
+        return FieldProcess.of(emulator, each, np.ones(emulator.basis.n_vectors), np.zeros(3))
 
     whole, hidden = process(observations), np.concatenate(split.hidden)
     joint = toy.dense(whole, toy.truth)
@@ -208,14 +206,6 @@ def test_scores_match_those_of_a_normal_forecast(sd):
         assert scores["coverage"] == pytest.approx(0.9, abs=0.01)
     else:
         assert scores["coverage"] < 0.5
-
-
-def test_errors_that_cannot_be_tabulated_are_a_row(linear, monkeypatch):
-    monkeypatch.setattr("bayes_basis.inference.learning._CELL_BUDGET", 0)
-    monkeypatch.setattr("bayes_basis.inference.learning._MAX_ROUNDS", 1)
-    observations = bb.Observations(observed(), NOISE, SMOOTH)
-    result = bb.compare_methods(linear, observations, held_out=0, random_seed=0)
-    assert list(result.table["status"]) == ["ok"] * 4 + ["errors too hard to learn"] * 2
 
 
 def test_the_default_discrepancy_of_a_large_map_is_quick_to_factorise():

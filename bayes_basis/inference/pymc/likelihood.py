@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.pytensorf import rvs_in_graph
+from pymc.pytensorf import floatX, rvs_in_graph
 from pytensor.raise_op import Assert
 from scipy.special import ndtri
 
@@ -55,7 +55,11 @@ def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Ob
     if within and set(within.space.columns) != set(space.columns):
         within = None
     sources = Unknowns.of(observed).sources
-    own = {key: source for key, source in sources.items() if in_model(source, key, model.root.basic_RVs)}
+    own = {
+        key: source
+        for key, source in sources.items()
+        if in_model(source, key, model.root.basic_RVs)
+    }
     fields = ObservedFields.of(emulator, observed, within, _with_priors(observed, own))
     errors = [own[k] if k in own else _variable(k, sources[k], name, model) for k in sources]
     arguments, data = stacked([*parameters, *errors]), fields.process.values
@@ -64,7 +68,7 @@ def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Ob
         return Replicate(fields)(pt.concatenate([arguments, pm.Uniform.dist(0, 1, size=1)]))[0]
 
     def log_density(value: Any, arguments: Any, density: Any) -> Any:
-        return Assert(OTHER_DATA)(density, pt.eq(value, data.astype(value.dtype)).all())
+        return Assert(OTHER_DATA)(density, pt.eq(value, floatX(data)).all())
 
     model.add_coord(dimension := f"{model.name_for(name)}_cell", np.arange(len(data)))
     return pm.CustomDist(

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Interval, Transform
+from pymc.pytensorf import floatX
 from scipy.special import expit, logit
 
 from bayes_basis._types import Floats
@@ -52,7 +53,7 @@ class Rescaled(Transform):
 
 def restricted_variables(nroy: NROY) -> dict[str, Any]:
     """A variable for each parameter in the current model. They share one draw of the space."""
-    point = PointInside(nroy)(stacked([pm.Uniform.dist(0.0, 1.0)]))[0]
+    point = floatX(PointInside(nroy)(stacked([pm.Uniform.dist(0.0, 1.0)]))[0])
     start, centre, scale = _safe_box(nroy)
     return {
         name: _variable(name, prior, point[j], start[j], Rescaled(prior, centre[j], scale[j]))
@@ -67,7 +68,7 @@ def _variable(name: str, prior: Prior, draw: Any, start: float, transform: Resca
         dist=lambda draw, size: draw.copy(),
         logp=lambda value, draw: pm.logp(prior.distribution(), value),
         # PyMC's own `initval` would stop `compute_log_likelihood` and every model transformation.
-        support_point=lambda variable, size, draw: pt.constant(start, dtype="float64"),
+        support_point=lambda variable, size, draw: pt.constant(start, dtype=draw.dtype),
         default_transform=transform,
         class_name=prior.family,
     )

@@ -94,15 +94,11 @@ def _add_the_rest(
     given = {v: np.concatenate(result.chains.variables[v.name]) for v in structure.sampled}
     drawn = evaluate(others, given, count, rng)
     result.add_draws("posterior", {v.name: each for v, each in zip(others, drawn, strict=True)})
-    free = [v.name for v in model.free_RVs if not structure.posterior or v not in given]
-    observed = {v.name: structure.data(v) for v in model.observed_RVs if v not in structure.fields}
-    result.add("observed_data", observed)
-    posterior = xr.DataTree.from_dict({"posterior": result.dataset("posterior")})
-    options = {"model": model, "extend_inferencedata": False, "progressbar": False}
-    for group, names, compute in [
-        ("log_prior", free, pm.stats.compute_log_prior),
-        ("log_likelihood", list(observed), pm.compute_log_likelihood),
-    ]:
-        if names:
-            terms = compute(posterior, var_names=names, **options)
-            result.add(group, {name: terms[name].to_numpy() for name in names})
+    given |= {v: each for v, each in zip(others, drawn, strict=True) if v in model.free_RVs}
+    free = [v for v in model.free_RVs if not (structure.posterior and v in structure.sampled)]
+    observed = [v for v in model.observed_RVs if v not in structure.fields]
+    result.add("observed_data", {v.name: structure.data(v) for v in observed})
+    terms = structure.log_densities([*free, *observed])
+    mode = "FAST_COMPILE" if structure.posterior else None
+    for v, each in zip([*free, *observed], evaluate(terms, given, count, rng, mode), strict=True):
+        result.add_draws("log_prior" if v in free else "log_likelihood", {v.name: each})

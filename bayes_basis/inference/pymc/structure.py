@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from bayes_basis._types import Floats
@@ -36,8 +37,8 @@ class Structure:
             for node in nodes_of(Wall, [potential], model.free_RVs):
                 self.walls[potential] = node
         for variable, node in self.fields.items():
-            data = self.data(variable)
-            if not np.array_equal(data, node.op.observed.process.values.astype(data.dtype)):
+            data, own = self.data(variable), node.op.observed.process.values
+            if not np.array_equal(data.astype("float32"), own.astype("float32")):  # as floatX may
                 raise ValueError(OTHER_DATA)
         needy = [v for v in model.free_RVs if model.rvs_to_transforms[v] or _improper(v)]
         informed = set(ancestors([*model.observed_RVs, *model.potentials, *needy]))
@@ -89,7 +90,7 @@ class Structure:
         Draws are left out if a transform (such as `ordered`) or a wall excludes them. The first
         draws of the variables in `fixed` take its values.
         """
-        model, sampled = self.model, self.sampled
+        sampled = self.sampled
         if any(map(_improper, sampled)):
             return {}, np.empty((0, 0))
         given: dict[Any, np.ndarray] = {}
@@ -102,12 +103,7 @@ class Structure:
         for variable, values in (fixed or {}).items():
             if variable in draws:
                 draws[variable][: len(values)] = values
-        transformed = [
-            transform.forward(v, *v.owner.inputs)
-            if (transform := model.rvs_to_transforms[v])
-            else v
-            for v in sampled
-        ]
+        transformed = [self._transformed(variable) for variable in sampled]
         walls = [node.inputs[0] for node in self.walls.values()]
         with np.errstate(all="ignore"):
             points, *arguments = evaluate(
@@ -118,18 +114,36 @@ class Structure:
             kept &= node.op.score(values, 1.0) <= 1
         return {variable.name: values[kept] for variable, values in draws.items()}, points[kept]
 
+    def log_densities(self, variables: Sequence[Any]) -> list[Any]:
+        """The log density of each, in its own units, as an expression of the free variables."""
+        model = self.model
+        values = {model.rvs_to_values[v]: self._transformed(v) for v in model.free_RVs}
+        values = {
+            value: value.type.filter_variable(x.astype(value.dtype)) for value, x in values.items()
+        }
+        terms = model.logp(list(variables), jacobian=False, sum=False) if variables else []
+        return list(graph_replace(terms, values, strict=False)) if terms else []
+
+    def _transformed(self, variable: Any) -> Any:
+        transform = self.model.rvs_to_transforms[variable]
+        return transform.forward(variable, *variable.owner.inputs) if transform else variable
+
 
 def evaluate(
-    outputs: Sequence[Any], given: Mapping[Any, np.ndarray], n: int, rng: np.random.Generator
+    outputs: Sequence[Any],
+    given: Mapping[Any, np.ndarray],
+    n: int,
+    rng: np.random.Generator,
+    mode: str | None = "FAST_COMPILE",
 ) -> list[np.ndarray]:
-    """`n` values of each output, at each row of `given`. Other variables come from their priors."""
+    """`n` values of each output, at each row of `given`. Other variables come from their priors.
+
+    By default nothing is compiled, as Python runs a small graph a few thousand times sooner.
+    """
     arrays = {variable: values.astype(variable.dtype) for variable, values in given.items()}
     if wanted := [output for output in outputs if output not in given]:
         seed = int(rng.integers(2**31))
-        # Python runs a few thousand calls in less time than numba takes to compile the graph.
-        function = pm.compile(
-            list(given), wanted, seed, mode="FAST_COMPILE", on_unused_input="ignore"
-        )
+        function = pm.compile(list(given), wanted, seed, mode=mode, on_unused_input="ignore")
         for i in range(n):
             for output, value in zip(wanted, function(*(arrays[v][i] for v in given)), strict=True):
                 if i == 0:
