@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class ObservedFields:
         _ = Unknowns.of(stand_in).priors  # refuses those that allow negative values
         if not (problem := within and within.problem_of(emulator, observations)):
             # A number bounds the implausibility of that wave's own observations only.
-            bound = getattr(within and within.waves[-1], "bound", None)
+            bound: Any = getattr(within and within.waves[-1], "bound", None)
             bound = bound if bound in ("field", "pragmatic", "coefficient") else "calibrated"
             rng = np.random.default_rng(0)
             problem = Problem.of(emulator, stand_in, within, bound=bound, random_seed=rng)

@@ -12,7 +12,7 @@ from bayes_basis.cov import Cells, Covariance
 from bayes_basis.cov.base import Structured
 from bayes_basis.cov.terms import Term
 from bayes_basis.data import Alignment, Ensemble, Observations
-from bayes_basis.data.errors import Errors, by_field, has_unlabelled_array
+from bayes_basis.data.errors import Discrepancy, by_field, has_unlabelled_array
 from bayes_basis.inference.conditioning import Conditioner
 from bayes_basis.inference.process import FieldProcess
 
@@ -72,7 +72,7 @@ class Split:
                 own = whole.cells(name)
                 cells[name] = replace(own, index=np.union1d(own.index, cells.get(name, own).index))
 
-        def pin(errors: Errors | None) -> Any:
+        def pin(errors: Discrepancy) -> Any:
             parts = by_field(errors, cells)
             if not any(map(has_unlabelled_array, parts.values())):
                 return errors

@@ -66,14 +66,15 @@ class ModelTarget(Target):
             self._compile([self._arguments]),
         )
         try:
-            self._slopes = self._slope_graph()
+            self._slopes: tuple[Any, Any] | None = self._slope_graph()
         except (NullTypeGradError, NotImplementedError):
             self._slopes = None
         self.has_gradient = self._slopes is not None and all(f.has_gradient for f in self._fields)
 
     def start(self, rng: np.random.Generator) -> tuple[Floats, bool]:
         """Draws from the prior, in half of which the parameters are those that fit best."""
-        structure, fits = self.structure, {}
+        structure = self.structure
+        fits: dict[Any, Floats] = {}
         for node in structure.fields.values():
             problem = node.op.observed.problem
             if len(unit := problem.best_fits[:, : len(problem.space.names)]):

@@ -23,7 +23,8 @@ def independent_chains(walkers: Walkers, effort: Effort) -> Iterator[Chains]:
     count, settled = effort.chains * effort.draws, walkers.log_weights
     if walkers.acceptance < 1 / _MAX_THINNING:
         return
-    proposals, weights = [], []
+    proposals: list[Floats] = []
+    weights: list[Floats] = []
 
     def propose(total: int) -> None:
         for _ in progress(range(len(proposals), total), "Sampling"):

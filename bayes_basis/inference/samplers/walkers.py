@@ -92,7 +92,8 @@ class Walkers:
         """Ever longer runs. Each chain is the paths of several walkers, one after another."""
         each = -(-effort.draws // _STRETCH)
         self.take(np.resize(self.rng.permutation(len(self.points)), effort.chains * each))
-        path, thinning = [], 1
+        path: list[Floats] = []
+        thinning = 1
         while thinning <= _MAX_THINNING:
             for _ in progress(range(_STRETCH - len(path)), "Sampling"):
                 for _ in range(thinning):
@@ -106,7 +107,8 @@ class Walkers:
         """Move and refit, until the density has stopped rising and the mixture improving."""
         before, calm = (np.nan, 0.0), 0.0
         for number in progress(range(_MAX_ROUNDS), "Warming up"):
-            visited, self.travel = [], 0.0
+            visited: list[Floats] = []
+            self.travel = 0.0
             while len(visited) < _SWEEPS and self.travel < 1.5 * _RENEWED:
                 self.sweep()
                 visited.append(self.points.copy())
