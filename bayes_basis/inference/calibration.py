@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from bayes_basis._progress import activity
 from bayes_basis._threads import small_matrices
 from bayes_basis._types import Seed
 from bayes_basis.data import Observations
@@ -41,6 +42,7 @@ class SamplingError(RuntimeError):
         )
 
 
+@activity("Calibrating")
 def calibrate(
     emulator: Emulator,
     observations: Observations,

@@ -10,6 +10,7 @@ from pymc.pytensorf import floatX, rvs_in_graph
 from pytensor.raise_op import Assert
 from scipy.special import ndtri
 
+from bayes_basis._progress import activity
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
 from bayes_basis.inference.observed import ObservedFields
@@ -23,6 +24,7 @@ OTHER_DATA = "A FieldLikelihood has a density only at its own observations. Buil
 _DRAWS = 2000  # of an expression, to find its central 99%
 
 
+@activity("Setting up the likelihood")
 def FieldLikelihood(name: str, emulator: Emulator, theta: Theta, *, observed: Observations) -> Any:
     """Add z ~ N(μ + Γ m(θ), Γ V(θ) Γᵀ + Var[ε] + Σ_e + Σ_η) to the model.
 

@@ -7,6 +7,7 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
+from bayes_basis._progress import activity
 from bayes_basis._types import Seed
 from bayes_basis.emulators.prediction import MAX_VALUES
 from bayes_basis.inference.calibration import checked, sample_posterior, whole_seed
@@ -16,6 +17,7 @@ from bayes_basis.inference.results import PRIOR_DRAWS, Result
 from bayes_basis.inference.samplers import Effort, draw
 
 
+@activity("Sampling the model")
 def sample(
     draws: int = 1000,
     *,

@@ -24,6 +24,7 @@ _SLOW = 0.04  # travel a sweep, under which gradients are worth their cost
 _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its component's shape
 _STRETCH = 32  # draws from each walker: the effective sample size can only pass if walkers mix
 _MAX_THINNING = 128
+_MAX_STAGES = 300  # temperatures; each narrows the walkers several times over
 _EFFECTIVE = 0.4  # share of effective walkers that is kept at each temperature
 
 
@@ -106,7 +107,7 @@ class Walkers:
     def _warm_up(self) -> None:
         """Move and refit, until the density has stopped rising and the mixture improving."""
         before, calm = (np.nan, 0.0), 0.0
-        for number in progress(range(_MAX_ROUNDS), "Warming up"):
+        for number in progress(iter(range(_MAX_ROUNDS)), "Warming up"):
             visited: list[Floats] = []
             self.travel = 0.0
             while len(visited) < _SWEEPS and self.travel < 1.5 * _RENEWED:
@@ -128,7 +129,7 @@ class Walkers:
     def _anneal(self) -> None:
         """Sequential Monte Carlo from the first mixture, from which the walkers were drawn."""
         self._base, self.power = self.mixture, 0.0
-        for _ in progress(range(300), "Searching"):
+        for _ in progress(iter(range(_MAX_STAGES)), "Searching"):
             gaps = self.densities - self._base.log_density(self.points)
             gaps -= gaps.max()
             rise = _next_rise(gaps, 1 - self.power)
