@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import closing
 from pathlib import Path
@@ -24,6 +24,7 @@ from bayes_basis.workflows.command import Command
 from bayes_basis.workflows.directory import Keeper, claimed, lacking, read_all, read_one
 from bayes_basis.workflows.executors import Workers
 from bayes_basis.workflows.runs import Run, Simulator
+from bayes_basis.workflows.stragglers import Patience
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -73,6 +74,7 @@ def run_simulator(
         require_dask("chunks")
     workers = Workers(executor, n_workers, timeout)
     campaign = Campaign(design, directory, priors, options)
+    campaign.check(simulator)
     campaign.make(simulator, workers, retry_failed=retry_failed)
     return campaign.collect(lazy=chunks is not None)
 
@@ -102,15 +104,8 @@ class Campaign:
         rows = zip(self.design.index.tolist(), self.design.to_dict("records"), strict=True)
         self.runs = [Run(label, point, self.directory) for label, point in rows]
 
-    def make(
-        self,
-        simulator: Simulator,
-        workers: Workers,
-        *,
-        retry_failed: bool = False,
-        give_up: Callable[[int], bool] | None = None,
-    ) -> None:
-        """Make the runs that the directory lacks. `give_up` is as for `Workers.outcomes`."""
+    def check(self, simulator: Simulator) -> None:
+        """Refuse a simulator that cannot make these runs."""
         if not callable(simulator):
             raise TypeError(
                 f"Expected the simulator as a function, got {type(simulator).__name__}. For a "
@@ -118,15 +113,33 @@ class Campaign:
             )
         if isinstance(simulator, Command):
             simulator.check(self.runs, self.varied)
+
+    def make(
+        self,
+        simulator: Simulator,
+        workers: Workers,
+        *,
+        retry_failed: bool = False,
+        patient: bool = True,
+        start: int = 0,
+    ) -> None:
+        """Make the runs that the directory lacks, from the row at position `start` on.
+
+        Unless `patient`, runs that take far longer than the others are given up.
+        """
         with claimed(self.directory, self.design):
-            if not (todo := lacking(self.runs, retry_failed=retry_failed)):
+            if not (todo := lacking(self.runs[start:], retry_failed=retry_failed)):
                 return
             keeper, stop = Keeper(self.directory), Event()
+            patience = None if patient else Patience(self.runs[start:])
+            give_up = patience.give_up if patience else None
             first, mistake = None, None
             try:
                 with closing(workers.outcomes(simulator, todo, stop, give_up)) as outcomes:
                     for run, outcome in progress(outcomes, "Running the simulator", len(todo)):
                         keeper.keep(run, outcome)
+                        if patience and outcome.seconds is not None:
+                            patience.record(run, outcome.seconds)
                         if first is None and (first := read_one(run)) is not None:
                             mistake = self._mistake(first)
                         if mistake or keeper.problem or keeper.refused:

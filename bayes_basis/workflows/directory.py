@@ -27,8 +27,8 @@ from bayes_basis.workflows.runs import DESIGN, Outcome, Run, set_aside, store
 
 
 @contextmanager
-def claimed(directory: Path, design: pd.DataFrame) -> Iterator[None]:
-    """Record `design` in `directory`, and keep other calls out of it meanwhile."""
+def claimed(directory: Path, design: pd.DataFrame | None = None) -> Iterator[None]:
+    """Keep other calls out of `directory` meanwhile, and record `design` in it."""
     directory.mkdir(parents=True, exist_ok=True)
     with locked(directory / ".lock") as free:
         if not free:
@@ -36,7 +36,8 @@ def claimed(directory: Path, design: pd.DataFrame) -> Iterator[None]:
                 f"{directory} is in use by another call, which is still running. Wait for it or "
                 "end it, and then call again; or use another directory."
             )
-        _record_design(design, directory)
+        if design is not None:
+            _record_design(design, directory)
         yield
 
 

@@ -22,6 +22,7 @@ import loky
 from bayes_basis._messages import check_count
 from bayes_basis.workflows.processes import Child, DiedError, check_timeout
 from bayes_basis.workflows.runs import Outcome, Program, Run, Simulator, make
+from bayes_basis.workflows.stragglers import GIVEN_UP, GivenUpError, watch_over
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _IDLE_SECONDS = 10
@@ -104,7 +105,7 @@ class _Children:
             self.busy.add(child)
         outcome = None
         try:
-            outcome = child.call(run, timeout)
+            outcome = child.call(run, timeout, watch_over(run))
         finally:
             with self.lock:
                 self.busy.remove(child)
@@ -169,6 +170,8 @@ class _Task:
             outcome = self.direct(run) if self.direct else children.call(start, run, self.timeout)
         except TimeoutError:
             return Outcome(f"timed out after {self.timeout:g} s")
+        except GivenUpError:
+            return Outcome(GIVEN_UP)
         except DiedError as error:
             return Outcome(f"{_DIED}: it {error}")
         if outcome and outcome.stops:

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import connection
@@ -28,6 +28,8 @@ import psutil
 _GRACE_SECONDS = 5
 """How long a process has to end, once asked, before it is killed."""
 _POLL_SECONDS = 0.2
+_WATCH_SECONDS = 3
+"""Seldom enough that a thousand workers do not burden a shared file system."""
 _BOOTSTRAP = (
     "import sys; entry, number, path = sys.argv[1:]; del sys.argv[1:]; "
     "import json; sys.path[:] = json.loads(path); "
@@ -60,13 +62,16 @@ class Child:
         self._guard = _start("_guard", self._process.pid, stdin=subprocess.PIPE)
         self._unsent: bytes | None = function
 
-    def call(self, argument: Any, timeout: float | None) -> Any:
-        """Return the function's result. After any error the child is of no more use."""
+    def call(self, argument: Any, timeout: float | None, watch: Callable[[], None]) -> Any:
+        """Return the function's result. After any error the child is of no more use.
+
+        `watch` is called every few seconds, and may raise an error to end the wait.
+        """
         try:
             self._connection.send((self._unsent, argument))
             self._unsent, deadline = None, math.inf
             while True:
-                kind, value = self._receive(deadline)
+                kind, value = self._receive(deadline, watch)
                 if kind == "result":
                     return value
                 if kind == "error":
@@ -76,13 +81,17 @@ class Child:
             self.close()
             raise DiedError(ending(self._process.returncode)) from None
 
-    def _receive(self, deadline: float) -> tuple[str, Any]:
+    def _receive(self, deadline: float, watch: Callable[[], None]) -> tuple[str, Any]:
+        watched = time.monotonic()
         while not self._connection.poll(_POLL_SECONDS):
             # The pipe outlives a child that has forked.
             if self._process.poll() is not None and not self._connection.poll():
                 raise EOFError
             if time.monotonic() > deadline:
                 raise TimeoutError
+            if time.monotonic() > watched + _WATCH_SECONDS:
+                watch()
+                watched = time.monotonic()
         return self._connection.recv()
 
     def interrupt(self) -> None:

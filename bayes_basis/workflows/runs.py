@@ -4,7 +4,7 @@ import time
 import traceback
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 from urllib.parse import quote
@@ -66,12 +66,15 @@ class Outcome:
         The file, if the worker could not write it. After a refusal it is the result, pickled.
     disk_error
         Whether the worker tried to write the file, and failed.
+    seconds
+        How long it took, if it was made just now.
     """
 
     failure: str = ""
     refusal: str = ""
     content: bytes = b""
     disk_error: bool = False
+    seconds: float | None = None
 
     @property
     def stops(self) -> bool:
@@ -90,7 +93,8 @@ def make(
             if run.output.exists():
                 return Outcome()
             if free:
-                return _make(simulator, run, timed)
+                start, outcome = time.monotonic(), _make(simulator, run, timed)
+                return replace(outcome, seconds=time.monotonic() - start)
         with timed():  # A cluster goes on with the runs of a call that was killed.
             _wait_for(run.path(".lock"))
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,11 @@ import pytest
 import xarray as xr
 
 import bayes_basis as bb
+from bayes_basis.workflows import processes, stragglers
 from bayes_basis.workflows.campaign import Campaign
 from bayes_basis.workflows.executors import Workers
 from bayes_basis.workflows.locks import locked
+from bayes_basis.workflows.runs import Run
 
 PRIORS = {"a": (0, 9)}
 DESIGN = pd.DataFrame({"a": np.arange(1.0, 7.0)})
@@ -265,13 +267,35 @@ def test_runs_that_crash_or_hang_are_named_and_leave_no_process(tmp_path):
         assert all_end([psutil.Process(int((tmp_path / "pid").read_text()))])
 
 
-def test_stragglers_can_be_given_up_and_made_later(tmp_path):
+def test_a_straggler_is_ended_for_the_runs_behind_it_and_can_be_made_later(tmp_path, monkeypatch):
     def simulator(point):
-        time.sleep(100 * (point["a"] == 6))
+        time.sleep(100 * (point["a"] == 4))
         return point["a"] * np.array([1, 2])
 
+    monkeypatch.setattr(stragglers, "LEAST_SECONDS", 0.5)
+    monkeypatch.setattr(processes, "_WATCH_SECONDS", 0.2)
     campaign = Campaign(DESIGN, tmp_path, PRIORS, {})
-    campaign.make(simulator, Workers(n_workers=1), give_up=lambda n_left: n_left == 1)
+    campaign.make(simulator, Workers(n_workers=1), patient=False)
     with pytest.warns(UserWarning, match="Set aside 1"):
-        assert campaign.collect().dropped == {5: "not finished"}
-    np.testing.assert_array_equal(run(Simulator(), tmp_path).matrix, EXPECTED)
+        assert campaign.collect().dropped == {3: stragglers.GIVEN_UP}
+    np.testing.assert_array_equal(run(Simulator(), tmp_path, retry_failed=True).matrix, EXPECTED)
+
+
+@pytest.mark.parametrize(("n_timed", "n_slow", "n_ended"), [(6, 2, 2), (6, 3, 0), (2, 1, 0)])
+def test_only_a_few_started_runs_count_as_stragglers(
+    tmp_path, monkeypatch, n_timed, n_slow, n_ended
+):
+    monkeypatch.setattr(stragglers, "LEAST_SECONDS", 0)
+    runs = [Run(label, {}, tmp_path) for label in range(12)]
+    for each in runs[:n_timed]:
+        each.output.touch()
+        stragglers.Patience(runs).record(each, 0)
+    patience = stragglers.Patience(runs)  # It has the times from the file.
+    with ExitStack() as stack:
+        for each in runs[n_timed:][:n_slow]:
+            stack.enter_context(locked(each.path(".lock")))
+        for _ in range(2):
+            time.sleep(0.02)
+            assert not patience.give_up(len(runs) - n_timed)
+        assert patience.give_up(n_slow) == bool(n_ended)
+    assert sum(map(stragglers.is_given_up, runs)) == n_ended
