@@ -1,6 +1,7 @@
 from . import cov as cov
 from . import idealised as idealised
 from . import plots as plots
+from . import river as river
 from .data import Ensemble as Ensemble
 from .data import Observations as Observations
 from .data import RegionMeans as RegionMeans
@@ -29,6 +30,7 @@ from .problem import EmptyNROYError as EmptyNROYError
 from .problem import Problem as Problem
 from .problem import Rule as Rule
 from .problem import TerminalCaseError as TerminalCaseError
+from .sequential import run_waves as run_waves
 from .storage import load as load
 from .storage import save as save
 from .workflows.campaign import run_simulator as run_simulator

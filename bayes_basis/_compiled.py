@@ -71,7 +71,8 @@ def _home(value: object) -> str:
 def _directory(module: str, chosen: str) -> str:
     """Try numba's own places in its own order. A shared /tmp is not one: a cache holds code."""
     beside = Path(inspect.getfile(sys.modules[module])).parent / "__pycache__"
-    for base in filter(os.path.isabs, [chosen and os.path.abspath(chosen), beside, _users_cache()]):
+    places = [chosen and os.path.abspath(chosen), str(beside), _users_cache()]
+    for base in filter(os.path.isabs, places):
         directory = Path(base, f"numba-{source_digest(module)}")
         with suppress(OSError):
             directory.mkdir(parents=True, exist_ok=True)

@@ -200,6 +200,11 @@ def _pair_store(
     return fields.drop_sel(run=list(failures)), failures
 
 
+def output_path(pattern: str, label: Any) -> Path:
+    """Return the file that `pattern` gives the run with this label."""
+    return Path(_fill(list(string.Formatter().parse(pattern)), label))
+
+
 def _exists(parts: Sequence[tuple[str, Any, Any, Any]], label: Any) -> bool:
     """Say whether `label` fits a parsed pattern, and has a file."""
     with suppress(ValueError, TypeError, OverflowError, OSError):

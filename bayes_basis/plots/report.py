@@ -43,6 +43,7 @@ def write_report(
     *,
     title: str = "Calibration report",
     reference: Points | None = None,
+    note: str = "",
     overwrite: bool = False,
 ) -> Path:
     """Write one self-contained HTML file: a plain verdict, the figures, then the settings.
@@ -59,6 +60,8 @@ def write_report(
         The result of `calibrate` or `sample`, if there is one.
     reference
         A point to mark in the figures, such as the default settings.
+    note
+        Text of your own, to follow the verdict.
     overwrite
         Replace even a page that is not a report.
     """
@@ -76,7 +79,7 @@ def write_report(
         _verdict.learning(estimates, idata is not None, converged.tone != "bad"),
     ]
 
-    notes = list(_omissions(nroy))
+    notes = [*filter(None, [note]), *_omissions(nroy)]
     entries = list(_before_sampling(nroy, validations[-1], reference))
     if idata is not None:
         entries += _after_sampling(nroy, idata, reference, notes)

@@ -1,0 +1,78 @@
+"""How many runs each wave gets, and where they go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_basis._messages import check_count
+from bayes_basis.matching.nroy import MAX_DESIGN
+from bayes_basis.parameters.designs import design
+from bayes_basis.sequential.stage import LEAST_FRESH, Stage
+
+_FIRST = 5
+"""Runs a parameter. A first wave need only show where to look; later runs are worth far more."""
+_LATER = 3
+"""Runs a parameter. Smaller waves save few runs, and each takes as long as its slowest run."""
+_LEAST_FIRST, _LEAST_LATER = 20, 10  # for cross-validation, and for a check despite some failures
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The budget, for `n_inputs` parameters and controls. `settings` are the experiments'."""
+
+    priors: Mapping[str, Any]
+    settings: pd.DataFrame | None
+    n_inputs: int
+    n_given: int
+    max_runs: int
+    wave_size: int | None
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        check_count("max_runs", self.max_runs)
+        if self.wave_size is not None:
+            check_count("wave_size", self.wave_size)
+            if not LEAST_FRESH <= self.wave_size <= MAX_DESIGN:
+                raise ValueError(
+                    f"Expected a `wave_size` from {LEAST_FRESH}, which can check an emulator, to "
+                    f"{MAX_DESIGN:,}, got {self.wave_size}."
+                )
+        if not 0 < self.tolerance < 1:
+            raise ValueError(f"Expected a `tolerance` between 0 and 1, got {self.tolerance!r}.")
+        least = max(self.n_inputs + 3 - self.n_given, 0) + LEAST_FRESH
+        if self.max_runs < least:
+            raise ValueError(
+                f"Expected `max_runs` of at least {least}, to fit an emulator and check it, got "
+                f"{self.max_runs}. About {20 * self.n_inputs} is a usual budget here."
+            )
+
+    def first_size(self) -> int:
+        """Fill the priors, unless the runs that were given do, and leave a third for later."""
+        wanted = max(_FIRST * self.n_inputs, _LEAST_FIRST) - self.n_given
+        if wanted < LEAST_FRESH:
+            return 0
+        most = self.max_runs - max(self.max_runs // 3, LEAST_FRESH)
+        size = min(max(wanted, self.wave_size or 0), max(most, self.n_inputs + 3 - self.n_given))
+        return size if size >= 2 else 0
+
+    def next_size(self, stage: Stage, n_spent: int) -> int:
+        """A posterior that seems to have settled needs only enough runs to check it."""
+        each = 1 if stage.shift <= self.tolerance else _LATER
+        size = self.wave_size or min(max(each * self.n_inputs, _LEAST_LATER), MAX_DESIGN)
+        left = self.max_runs - n_spent
+        return size if left - size >= LEAST_FRESH else min(left, MAX_DESIGN)
+
+    def design(self, stage: Stage | None, size: int, rng: np.random.Generator) -> pd.DataFrame:
+        """Return a wave's runs. They take the experiments' controls in turn, in a random order."""
+        if stage is None:
+            points = design(self.priors, size, random_seed=rng)
+        else:
+            points = stage.nroy.design(size, random_seed=rng)
+        points = points.reset_index(drop=True)
+        if self.settings is None:
+            return points
+        turns = rng.permutation(np.resize(rng.permutation(len(self.settings)), size))
+        return points.assign(**self.settings.iloc[turns].reset_index(drop=True))

@@ -1,0 +1,84 @@
+"""Whether more runs would still move the posterior.
+
+The emulator says how large its remaining error is, and how that error varies between parameter
+values. Draws of the error are simulators that the runs so far cannot tell apart, and each has an
+exact posterior of its own, found by reweighting the emulator's. The `shift` is the mean distance to
+those. An emulator may misjudge its error, so the draws are scaled by what the latest runs showed:
+they lie in the posterior of the wave before, whose emulator never saw them.
+"""
+
+import numpy as np
+
+from bayes_basis._batches import batches
+from bayes_basis._types import Floats
+from bayes_basis.data import Ensemble
+from bayes_basis.data.lazy import fetch
+from bayes_basis.problem import Problem
+
+N_POINTS = 800
+"""Posterior draws that are reweighted. Each costs a row of a covariance for every coefficient."""
+_N_SIMULATORS = 24  # draws of the error, whose mean distance is then good to about a tenth
+
+
+def error_ratio(problem: Problem, fresh: Ensemble) -> float:
+    """The emulator's errors on runs that it never saw, over the sd that it gave for them.
+
+    Both are measured against the observations' errors, in the observed cells. The errors include
+    whatever the basis leaves out, so the coefficients are held to account for that too.
+    """
+    emulator, own = problem.emulator, problem.emulator.ensemble
+    inputs, actual, stated = own.space.inputs(own.space.values(fresh.design)), 0.0, 1e-300
+    variance = emulator.widened.moments(inputs)[1] * problem.corrections.variance_factors
+    for batch in batches(fresh.n_runs, own.layout.size):
+        runs = own.layout.flatten(fetch(fresh.select(np.arange(fresh.n_runs)[batch]).outputs))
+        errors = np.nan_to_num(runs - emulator.field_moments(inputs[batch])[0])  # Gaps count as 0.
+        for experiment in problem.alternatives[0]:
+            alignment = experiment.alignment
+            actual += np.sum(alignment.factor().whiten(alignment.observe(errors)) ** 2)
+            vectors = emulator.basis.subspace.weights @ experiment.geometry.rows
+            stated += np.sum(variance[batch] @ vectors**2)
+    return float(np.sqrt(actual / stated))
+
+
+def shift(
+    problem: Problem, values: Floats, errors: Floats, scale: float, rng: np.random.Generator
+) -> float:
+    """How far the posterior would move if the emulator's error, times `scale`, became known.
+
+    It is the expected Kolmogorov–Smirnov distance, averaged over the parameters. `values` are
+    posterior draws, and `errors` is a typical value of each error term that is learned.
+    """
+    likelihood = problem.likelihood
+    mixture = likelihood.errors.at(errors)
+    mean, variance = likelihood.moments(values, independent=True)
+    emulated, none = mixture.log_density(mean, variance), np.zeros_like(variance)
+    order = np.argsort(values, axis=0)
+    steps = np.diff(np.sort(values, axis=0), axis=0, append=np.inf) > 0  # Discrete values tie.
+    distances = []
+    for error in _error_draws(problem, values, rng):
+        logs = mixture.log_density(mean + scale * error, none) - emulated
+        weights = np.exp(logs - logs.max())
+        gaps = np.cumsum((weights / weights.sum() - 1 / len(values))[order], axis=0)
+        distances.append(np.max(np.abs(gaps) * steps, axis=0).mean())
+    return float(np.mean(distances))
+
+
+def _error_draws(problem: Problem, values: Floats, rng: np.random.Generator) -> Floats:
+    """Joint draws, (simulators, points, experiments × q). Experiments share their noise."""
+    predictor, factors = problem.emulator.widened, problem.corrections.variance_factors
+    noise = rng.standard_normal((len(factors), len(values), _N_SIMULATORS))
+    draws = np.empty((len(problem.controls), *noise.shape))
+    for e, controls in enumerate(problem.controls):
+        inputs = problem.space.inputs(values, controls)
+        for k, covariance in enumerate(predictor.covariance(inputs)):
+            draws[e, k] = np.sqrt(factors[k]) * _root(covariance) @ noise[k]
+    return draws.reshape(-1, len(values), _N_SIMULATORS).T
+
+
+def _root(covariance: Floats) -> Floats:
+    """A square root of a covariance that rounding may have left slightly indefinite."""
+    try:
+        return np.linalg.cholesky(covariance + np.diag(1e-6 * covariance.diagonal()))
+    except np.linalg.LinAlgError:
+        sizes, axes = np.linalg.eigh(covariance)
+        return axes * np.sqrt(sizes.clip(0))
