@@ -24,6 +24,8 @@ from .io.tables import write_design as write_design
 from .matching import NROY as NROY
 from .matching import history_match as history_match
 from .matching import match_cells as match_cells
+from .parameters import Choice as Choice
+from .parameters import LinearConstraint as LinearConstraint
 from .parameters import design as design
 from .plots.report import write_report as write_report
 from .problem import EmptyNROYError as EmptyNROYError

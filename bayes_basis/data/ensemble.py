@@ -12,13 +12,16 @@ from numpy.typing import ArrayLike
 from bayes_basis._display import Summary, count, names, representations
 from bayes_basis._messages import listing, warn
 from bayes_basis._types import Floats
-from bayes_basis.data import runs
+from bayes_basis.data import design_table, runs
 from bayes_basis.data.layout import Labelled, Layout, template_of
 from bayes_basis.data.lazy import is_lazy
 from bayes_basis.data.matrices import columns_in, gather, in_units, join, lazy_fields
 from bayes_basis.data.screening import dominant, screen
+from bayes_basis.parameters import LinearConstraint, ParameterSpace
 from bayes_basis.parameters.designs import check_run_count
-from bayes_basis.parameters.space import ParameterSpace, as_names, read_columns
+from bayes_basis.parameters.parsing import Priors, parse_priors
+from bayes_basis.parameters.tables import Points, as_names
+from bayes_basis.parameters.widening import widest
 
 
 def _summary(ensemble: "Ensemble") -> Summary:
@@ -35,12 +38,19 @@ def _summary(ensemble: "Ensemble") -> Summary:
         str(space.priors.get(name, "control")) + ", log scale" * bool(log)
         for name, log in zip(space.columns, space.log, strict=True)
     ]
-    runs = design[list(space.columns)]
-    table = pd.DataFrame({"prior": priors, "lowest run": runs.min(), "highest run": runs.max()})
+    ends = design.drop(columns=list(space.choices))
+    table = pd.DataFrame({"prior": priors}, list(space.columns))
+    table = table.assign(**{"lowest run": ends.min(), "highest run": ends.max()})
+    if space.constraints:
+        facts["constraints"] = names(map(str, space.constraints))
     aside = names(f"{label} ({reason})" for label, reason in ensemble.dropped.items())
-    cautions = (f"{count(len(ensemble.dropped), 'run')} set aside: {aside}.",)
+    cautions = [f"{count(len(ensemble.dropped), 'run')} set aside: {aside}."] * bool(
+        ensemble.dropped
+    )
+    cautions += [space.failures.note] if space.failures else []
+    cautions += design_table.breaches(space, design)
     title = f"Ensemble of {count(ensemble.n_runs, 'run')}"
-    return Summary(title, facts, table, cautions if ensemble.dropped else ())
+    return Summary(title, facts, table, tuple(cautions))
 
 
 def _shape(sizes: Mapping[Any, int]) -> str:
@@ -51,23 +61,28 @@ def _shape(sizes: Mapping[Any, int]) -> str:
 class Ensemble:
     """Simulator runs: the parameters of each, and the fields that it returned.
 
-    Runs that failed or blew up are set aside, with one warning, and listed in `dropped`. A cell
-    that any other run lacks is masked.
+    Runs that failed or blew up are set aside, with one warning, and listed in `dropped`. They show
+    where the simulator fails. A cell that any other run lacks is masked.
 
     Parameters
     ----------
     design
         A row for each run, in the simulator's units, labelled by a column ``run`` or else by the
-        index. Columns that are neither parameters nor controls are ignored.
+        index. Other columns are not emulated, but `fit_emulator` names any that seem to matter.
     outputs
         A DataArray or Dataset with a ``run`` dimension, a DataFrame with a run on each row, an
         (n, ...) array, or a dict of those by name. Rows meet runs by label where runs have
         labels, and otherwise by position. Outputs that are backed by Dask stay lazy, and are read
         again when needed.
     priors
-        For each parameter, a pair (a uniform range) or ``pm.X.dist(...)``.
+        For each parameter, a pair (a uniform range), a `Choice` or ``pm.X.dist(...)``. A tuple of
+        names takes a joint prior: a multivariate normal, its exponential, a multivariate Student t
+        or a Dirichlet.
+    constraints
+        A list of `LinearConstraint`. A run that breaks one is named, and still trains the emulator.
     controls
-        Columns of the design that an experiment sets, and that are not calibrated.
+        Columns of the design that an experiment sets, and that are not calibrated. One that holds
+        text, True and False, or pandas categories is a switch.
     log_parameters
         Parameters or controls that the emulator sees on a log scale. Their priors are unchanged.
     transform
@@ -78,6 +93,9 @@ class Ensemble:
         must stand orders of magnitude apart from the rest; ``np.inf`` keeps every finite run.
     failures
         Why rows of the design have no run in `outputs`, by label, for the record in `dropped`.
+    learn_failures
+        Whether runs that were set aside say anything of the parameters. If so, designs keep away
+        from where runs fail, and where they surely do is ruled out.
 
     Attributes
     ----------
@@ -86,6 +104,10 @@ class Ensemble:
         outputs were.
     dropped
         Why each run that was set aside went, by label.
+    failed
+        The design's rows for those that failed, rather than were never run.
+    unlisted
+        The design's other columns, for the runs kept.
     """
 
     space: ParameterSpace
@@ -93,21 +115,26 @@ class Ensemble:
     design: pd.DataFrame
     matrix: Floats
     dropped: Mapping[Hashable, str]
+    failed: pd.DataFrame
+    unlisted: pd.DataFrame
 
     def __init__(
         self,
         design: pd.DataFrame,
         outputs: Labelled | ArrayLike,
-        priors: Mapping[str, Any],
+        priors: Priors,
         *,
+        constraints: Sequence[LinearConstraint] = (),
         controls: Sequence[str] = (),
         log_parameters: Sequence[str] = (),
         transform: str | Mapping[str, str | None] | None = None,
         blow_up: float | Mapping[str, float] | None = None,
         failures: Mapping[Hashable, str] | None = None,
+        learn_failures: bool = True,
     ) -> None:
-        columns = ParameterSpace.from_priors(priors).names + as_names(controls)
-        design = runs.labelled_design(design)
+        priors = parse_priors(priors)
+        columns = (*priors, *as_names(controls))
+        design = planned = runs.labelled_design(design)
         outputs = runs.labelled_outputs(outputs, design, transform, blow_up)
         fields = runs.split_fields(outputs)
         first = next(iter(fields.values()))
@@ -129,24 +156,22 @@ class Ensemble:
         kept = [i for i in range(len(design)) if i not in reasons]
         _check_remainder(len(kept), dropped, indices)
 
-        values = read_columns(design.iloc[kept], columns)
-        runs.check_varies(values, columns)
-        ranges = {c: (x.min(), x.max()) for c, x in zip(columns, values.T, strict=True)}
-        space = ParameterSpace.from_priors(
-            priors,
-            controls={name: ranges[name] for name in as_names(controls)},
-            log_parameters=log_parameters,
-        )
-        design = space.frame(values).set_axis(design.index[kept])
-        runs.check_units(space.values(design), space)
+        lost = [design.iloc[sorted(reasons)], design_table.crashed(planned, absent, dropped)]
+        design = design.iloc[kept]
+        space = design_table.space_of(design, priors, controls, log_parameters, constraints)
+        unlisted = design_table.other_columns(design, columns)
+        design = space.frame(space.values(design)).set_axis(design.index)
+        failed = design_table.readable(space, lost if learn_failures else [])
 
         is_dataset = isinstance(outputs, xr.Dataset)
         attrs = dict(outputs.attrs) if isinstance(outputs, xr.Dataset) else {}
         layout = Layout(templates, indices, transforms, is_dataset, attrs)
         matrix = gather(arrays, kept, design.index.tolist(), layout)
-        self._set(space=space, layout=layout, design=design, matrix=matrix, dropped=dropped)
+        space = design_table.with_failures(space, [design], [failed])
+        self._set(space, layout, design, matrix, dropped, failed, unlisted)
         far = np.any([dominant(matrix[:, part]) for part in layout.fields.values()], axis=0)
-        _report(dropped, len(kept), n_patchy, [] if blow_up else list(design.index[far]))
+        notes = design_table.notes(space, design)
+        _report(dropped, len(kept), n_patchy, [] if blow_up else list(design.index[far]), notes)
 
     @classmethod
     def from_parts(
@@ -156,15 +181,18 @@ class Ensemble:
         design: pd.DataFrame,
         matrix: Floats,
         dropped: Mapping[Hashable, str],
+        failed: pd.DataFrame | None = None,
+        unlisted: pd.DataFrame | None = None,
     ) -> Self:
         """Assemble an ensemble from attributes that have already been checked."""
         ensemble = object.__new__(cls)
-        ensemble._set(space=space, layout=layout, design=design, matrix=matrix, dropped=dropped)
+        failed = design.iloc[:0] if failed is None else failed
+        unlisted = design[[]] if unlisted is None else unlisted
+        ensemble._set(space, layout, design, matrix, dropped, failed, unlisted)
         return ensemble
 
-    def _set(self, **parts: Any) -> None:
-        for name, part in parts.items():
-            object.__setattr__(self, name, part)  # The class is frozen.
+    def _set(self, *parts: Any) -> None:
+        vars(self).update(zip(self.__match_args__, parts, strict=True))  # The class is frozen.
         if isinstance(self.matrix, np.ndarray):
             self.matrix.flags.writeable = False
 
@@ -185,7 +213,7 @@ class Ensemble:
 
     @property
     def inputs(self) -> Floats:
-        """The (n, d + c) design on the emulator's scale."""
+        """The design as the emulator sees it; see `ParameterSpace.inputs`."""
         return self.space.inputs(self.values)
 
     @property
@@ -199,16 +227,29 @@ class Ensemble:
     def select(self, runs: ArrayLike) -> Self:
         """Return the runs picked by a boolean mask or by positions, on the same cells."""
         rows = np.atleast_1d(np.arange(self.n_runs)[np.asarray(runs)])
-        design = self.design.iloc[rows]
-        return self.from_parts(self.space, self.layout, design, self.matrix[rows], self.dropped)
+        parts = self.design.iloc[rows], self.matrix[rows], self.dropped, self.failed
+        return self.from_parts(self.space, self.layout, *parts, self.unlisted.iloc[rows])
 
-    def pool(self, other: "Ensemble") -> Self:
+    def failure_risk(self, points: Points) -> Floats:
+        """Return the chance that the simulator fails at each point because of its parameters.
+
+        It is zero everywhere if the failures show no pattern.
+        """
+        values, failures = self.space.values(points), self.space.failures
+        return failures.risk(values) if failures else np.zeros(len(values))
+
+    def pool(self, other: "Ensemble", *, fixed: Mapping[str, Any] | None = None) -> Self:
         """Return these runs followed by those of `other`; see `concat`."""
-        return self.concat([self, other])
+        return self.concat([self, other], fixed=fixed)
 
     @classmethod
-    def concat(cls, ensembles: Sequence["Ensemble"]) -> Self:
-        """Pool waves that share parameters and priors, on the first one's fields, units and scales.
+    def concat(
+        cls, ensembles: Sequence["Ensemble"], *, fixed: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Pool waves, on the first one's fields, units and scales.
+
+        Where their priors differ, the widest holds. A parameter that a wave did not vary takes
+        its value there from the column of that name in the wave's design, or else from `fixed`.
 
         Only the cells that every wave has are kept. If run labels clash, they all become
         ``"k:label"``, where k counts the waves from 1.
@@ -217,27 +258,31 @@ class Ensemble:
             raise ValueError("Expected at least one ensemble to pool, got none.")
         first = ensembles[0]
         check_run_count(sum(wave.n_runs for wave in ensembles))
-        for wave in ensembles[1:]:
-            first.space.require_same(wave.space)
+        space = widest([wave.space for wave in ensembles])
         sources = np.array([columns_in(wave.layout, first.layout) for wave in ensembles])
         shared = (sources >= 0).all(axis=0)
         indices = {k: first.layout.indices[k][shared[p]] for k, p in first.layout.fields.items()}
 
         labels = [label for wave in ensembles for label in (*wave.design.index, *wave.dropped)]
         clash = len(set(labels)) < len(labels) or len({isinstance(x, str) for x in labels}) > 1
-        designs = []
+        tables = []
         dropped: dict[Hashable, str] = {}
         for k, wave in enumerate(ensembles, start=1):
             rename = f"{k}:{{}}".format if clash else lambda label: label
-            designs.append(wave.design[list(first.space.columns)].rename(index=rename))
+            own = wave.design, wave.failed, wave.unlisted
+            completed = design_table.completed(space, *own, fixed or {}, k)
+            tables.append([table.rename(index=rename) for table in completed])
             dropped |= {rename(label): reason for label, reason in wave.dropped.items()}
-        design = pd.concat(designs)
+        design, failed, unlisted = (
+            design_table.stacked(each) for each in zip(*tables, strict=True)
+        )
         _check_remainder(len(design), dropped, indices)
 
         matrices = [in_units(w.matrix, w.layout, first.layout, first.matrix) for w in ensembles]
         matrix = join(matrices, sources[:, shared])
         layout = replace(first.layout, indices=indices)
-        return cls.from_parts(first.space, layout, design, matrix, dropped)
+        space = design_table.with_failures(space, [design], [failed])
+        return cls.from_parts(space, layout, design, matrix, dropped, failed, unlisted)
 
     __repr__, _repr_html_ = representations(_summary)
 
@@ -264,7 +309,9 @@ def _reasons(dropped: Mapping[Any, str]) -> str:
     )
 
 
-def _report(dropped: Mapping[Any, str], n_kept: int, n_patchy: int, far: list[Any]) -> None:
+def _report(
+    dropped: Mapping[Any, str], n_kept: int, n_patchy: int, far: list[Any], notes: list[str]
+) -> None:
     sentences = []
     if dropped:
         sentences.append(
@@ -283,5 +330,5 @@ def _report(dropped: Mapping[Any, str], n_kept: int, n_patchy: int, far: list[An
             f"Masked {n_patchy} cells that only some runs lack. If a gap stands for a value, such "
             "as no ice, fill it with .fillna(...)."
         )
-    if sentences:
-        warn(" ".join(sentences))
+    if sentences or notes:
+        warn(" ".join([*sentences, *notes]))

@@ -13,7 +13,7 @@ from bayes_basis.cov import Cells, Covariance
 from bayes_basis.cov.base import Structured
 from bayes_basis.cov.terms import Term
 from bayes_basis.data.errors import check_errors, map_arrays
-from bayes_basis.parameters.space import read_columns
+from bayes_basis.parameters.tables import read_table
 
 EXPERIMENT = "experiment"
 
@@ -132,8 +132,7 @@ def paired(settings: pd.DataFrame, values: Any) -> pd.DataFrame:
             f"Expected a row of `settings` for each of {values.sizes[EXPERIMENT]} experiments, "
             f"got {len(settings)}."
         )
-    names = list(settings.columns)
-    return pd.DataFrame(read_columns(settings, names), settings.index, names)
+    return read_table(settings, list(settings.columns))
 
 
 def values_in(values: Any, i: int, labels: pd.Index) -> Any:

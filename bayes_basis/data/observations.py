@@ -22,7 +22,7 @@ from bayes_basis.data.pairing import align
 from bayes_basis.data.rows import MEASUREMENT, Rows
 from bayes_basis.data.table import read_measurements
 from bayes_basis.labels import from_pandas, units_of
-from bayes_basis.parameters.space import as_names
+from bayes_basis.parameters.tables import as_names
 
 
 def _summary(observations: "Observations") -> Summary:

@@ -16,7 +16,7 @@ from bayes_basis._types import Floats
 from bayes_basis.data.interpolation import along_axis, among_cells
 from bayes_basis.data.layout import Layout
 from bayes_basis.labels import align_to, from_pandas, named_like, part_of, roles
-from bayes_basis.parameters.space import read_columns
+from bayes_basis.parameters.tables import read_columns
 
 
 class _Weights(NamedTuple):

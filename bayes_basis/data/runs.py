@@ -1,4 +1,4 @@
-"""Pairing the rows of a design with the runs of the outputs, and checking the design."""
+"""Pairing the rows of a design with the runs of the outputs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,13 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from bayes_basis._messages import listing, suggestion
-from bayes_basis._types import Floats
 from bayes_basis.data.layout import UNNAMED
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.labels import from_pandas
 from bayes_basis.labels.roles import has_role
 from bayes_basis.labels.tables import is_nameless, only_counts
-from bayes_basis.parameters.space import ParameterSpace
 
 
 def labelled_design(design: pd.DataFrame) -> pd.DataFrame:
@@ -219,31 +217,3 @@ def transforms_by_field(transform: Any, fields: Mapping[str, Any]) -> dict[str, 
         if choice not in (None, *TRANSFORMS):
             raise ValueError(f"Expected 'log', 'sqrt' or None as a transform, got {choice!r}.")
     return {name: choice or "identity" for name, choice in given.items()}
-
-
-def check_varies(values: Floats, names: tuple[str, ...]) -> None:
-    """Refuse a design that holds one of `names` fixed."""
-    for name, column in zip(names, values.T, strict=True):
-        if np.ptp(column) <= 1e-14 * abs(column[0]):
-            raise ValueError(
-                f"{name!r} never varies: it is {column[0]:g} in every run, so its effect cannot "
-                "be learned. Leave it out, or add runs that vary it."
-            )
-
-
-def check_units(values: Floats, space: ParameterSpace) -> None:
-    """Refuse a design that seems to be in other units than the priors.
-
-    Runs outside the prior range still inform the emulator, so the design must miss the range
-    altogether, or exceed it a hundredfold.
-    """
-    for name, column, inputs in zip(space.names, values.T, space.inputs(values).T, strict=False):
-        if inputs.min() >= 0.5 or inputs.max() <= -0.5 or np.median(np.abs(inputs)) > 25:
-            prior = space.priors[name]
-            mass = np.ptp(prior.cdf([column.min(), column.max()]))
-            if mass == 0 or mass > 0.5:
-                raise ValueError(
-                    f"The design has {name!r} from {column.min():g} to {column.max():g}, but its "
-                    f"prior is {prior}. Give both in the same units: the simulator's own, neither "
-                    "scaled nor logged."
-                )

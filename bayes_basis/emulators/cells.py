@@ -29,6 +29,7 @@ from bayes_basis.emulators.kernel import check_size
 from bayes_basis.emulators.model import ALL, Batches, Checked, MeanPart
 from bayes_basis.emulators.prediction import FieldEmulator
 from bayes_basis.emulators.process import constant_variance
+from bayes_basis.emulators.unlisted import warn_of_unlisted
 
 MAX_SEPARATE_WORK = 10**9  # varying cells × runs²: 100,000 cells of 100 runs
 MAX_CALIBRATED_CELLS = 200
@@ -212,4 +213,4 @@ def fit_cell_emulator(ensemble: Ensemble, *, shared: bool = True) -> CellEmulato
         squares += np.sum((matrix[runs] - mean) ** 2 / np.where(variance, variance, np.inf), axis=0)
     factors = (squares / n).clip(1.0, _LARGEST_FACTOR)
     whole, *folds = (replace(each, variance=each.variance * factors) for each in (whole, *folds))
-    return CellEmulator(ensemble, whole, tuple(folds))
+    return warn_of_unlisted(CellEmulator(ensemble, whole, tuple(folds)))

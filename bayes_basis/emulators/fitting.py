@@ -36,6 +36,7 @@ from bayes_basis.emulators.groups import find_groups
 from bayes_basis.emulators.held_out import correct
 from bayes_basis.emulators.kernel import check_size
 from bayes_basis.emulators.regressors import CrossValidated, Regressor
+from bayes_basis.emulators.unlisted import warn_of_unlisted
 
 _PAPER_SHARE = 0.95
 
@@ -155,7 +156,7 @@ def fit_emulator(
     final = replace(
         subspace.turned(np.eye(len(order))[order]), residual_scale=corrections.remainder
     )
-    return Emulator(
+    emulator = Emulator(
         basis=Basis(ensemble, span, final, rotated=recipe.target is not None),
         predictor=predictor.scaled(corrections.scale).take(order),
         skill=skill_of(subspace.scores, errors)[order],
@@ -165,6 +166,7 @@ def fit_emulator(
         observations=observations,
         norm=norms[projection],
     )
+    return warn_of_unlisted(emulator)
 
 
 def _check_corrections(corrections: object) -> None:

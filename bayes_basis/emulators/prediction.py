@@ -12,8 +12,10 @@ from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.layout import Labelled
+from bayes_basis.data.usage import unused_note
 from bayes_basis.emulators.model import FieldModel, Prediction
 from bayes_basis.emulators.sensitivity import Controls, SobolIndices, main_effects, sobol
+from bayes_basis.emulators.unlisted import unlisted_note
 from bayes_basis.emulators.validation import Validation, validate
 from bayes_basis.parameters.space import Points
 
@@ -28,7 +30,10 @@ class FieldEmulator(FieldModel):
     def cautions(self) -> tuple[str, ...]:
         """What a summary of this emulator should point out."""
         caution = f"A constant variance stands in for {self.quantity} {names(self.fallbacks)}."
-        return (caution,) if len(self.fallbacks) else ()
+        notes = [caution if len(self.fallbacks) else "", unlisted_note(self)]
+        if self.observations is not None:
+            notes.append(unused_note(self.observations, self.ensemble))
+        return tuple(filter(None, notes))
 
     def predict(self, points: Points) -> Prediction:
         """The simulator's field at each of `points`, with the emulator's uncertainty."""

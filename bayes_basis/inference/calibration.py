@@ -91,7 +91,10 @@ def sample_posterior(
         result.add_draws("log_prior", posterior.log_prior(chains.flat))
         result.add_prior(posterior.prior(PRIOR_DRAWS, rng))
         rows = posterior.rows(chains.flat)
-        result.add_fields(name, posterior.observed, rows, posterior.observed.names, rng)
+        result.add_fields(name, posterior.observed, rows, posterior.names, rng)
+        result.add_levels(posterior.space, posterior.names)
+        if failures := posterior.domain.failures:
+            result.add_failures(failures.note, posterior.lost_to_failures(rng))
     return result
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayes_basis._types import Floats
+from bayes_basis.inference.levels import variable_names
 from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.samplers import Target
 from bayes_basis.matching import NROY
@@ -24,13 +25,15 @@ class Posterior(Target):
         self.observed, self.space = observed, observed.problem.space
         self.domain, self.d = Domain(self.space, within), len(self.space.names)
         self.size, self.has_gradient = len(observed.names), observed.has_gradient
+        self.has_gradient &= not self.space.discrete.any()
+        self.names = (*variable_names(self.space), *observed.names[self.d :])
 
     def rows(self, points: Floats) -> Floats:
         """The parameters and errors at each point, in the user's units."""
         return self._from_unit(_unit(points))
 
     def variables(self, points: Floats) -> dict[str, np.ndarray]:
-        return dict(zip(self.observed.names, self.rows(points).T, strict=True))
+        return self._named(self.rows(points))
 
     def start(self, rng: np.random.Generator) -> tuple[Floats, bool]:
         fits = self.observed.problem.best_fits[:, : self.d]
@@ -72,15 +75,24 @@ class Posterior(Target):
         """Draws from the prior, restricted to the NROY space."""
         errors = rng.random((n, self.size - self.d)).clip(EDGE)
         rows = self._from_unit(np.hstack([self.domain.population(n, rng), errors]))
-        return dict(zip(self.observed.names, rows.T, strict=True))
+        return self._named(rows)
 
     def log_prior(self, points: Floats) -> dict[str, Floats]:
         """The log density of each prior, in the user's units and without the wall."""
-        priors, values = (
-            {**self.space.priors, **self.observed.unknowns.priors},
-            self.variables(points),
-        )
-        return {name: prior.log_density(values[name]) for name, prior in priors.items()}
+        rows, variables = self.rows(points), dict(zip(self.observed.names, self.names, strict=True))
+        terms = {variables[name]: each for name, each in self.space.log_priors(rows).items()}
+        errors = zip(self.observed.unknowns.priors.items(), rows.T[self.d :], strict=True)
+        return terms | {name: prior.log_density(values) for (name, prior), values in errors}
+
+    def lost_to_failures(self, rng: np.random.Generator) -> float:
+        """The share of the posterior that would lie where runs surely fail, if it were allowed."""
+        unit = self.observed.problem.search(self.domain.with_failing(), rng, 3).unit[-1]
+        return float(np.mean(~self.domain.allows(unit)))
+
+    def _named(self, rows: Floats) -> dict[str, np.ndarray]:
+        variables = dict(zip(self.names, rows.T, strict=True))
+        whole = np.array(self.names[: self.d])[self.space.discrete].tolist()
+        return variables | {name: variables[name].astype(np.int64) for name in whole}
 
     def _from_unit(self, unit: Floats) -> Floats:
         errors = self.observed.unknowns.quantiles(unit[:, self.d :])

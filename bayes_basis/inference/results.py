@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_basis._display import percent
+from bayes_basis._messages import warn
 from bayes_basis._types import Floats, Ints
+from bayes_basis.inference.levels import INDEX, with_levels
 from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.record import GROUP, record_of
 from bayes_basis.inference.samplers import Chains
+from bayes_basis.parameters import Choice, ParameterSpace
 
 PRIOR_DRAWS = 500
 SHOWN_CELLS = 2000  # in the groups for predictive checks
 _REPLICATES, _DISTINCT_ERRORS = 100, 20  # each value of the errors costs a factorisation
+_MOSTLY_LOST = 0.75  # a truth on the very edge of the failures loses a half
 _LIBRARIES = ("bayes-basis", "pymc", "pytensor", "nutpie", "numba", "numpy")
 _DRAWS = ("chain", "draw")
 
@@ -39,6 +44,7 @@ class Result:
         self._groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
         self._records: dict[str, xr.Dataset] = {}
         self._attrs: dict[str, Any] = {}
+        self._choices: dict[str, Choice] = {}
         self.add("posterior", chains.variables)
         steady = np.zeros(chains.points.shape[:2], bool)  # only NUTS can diverge
         self.add("sample_stats", {"diverging": steady, **chains.statistics})
@@ -79,6 +85,22 @@ class Result:
         if note := " ".join(notes).strip():
             self._attrs[f"unused_{name}"] = note
 
+    def add_levels(self, space: ParameterSpace, variables: Sequence[str | None]) -> None:
+        """Label the switches among the parameters of `space`, which these `variables` hold."""
+        for name, variable in zip(space.names, variables, strict=False):
+            if name in space.choices and variable and variable.endswith(INDEX):
+                self._choices[variable] = space.choices[name]
+
+    def add_failures(self, note: str, share: float, of: str = "posterior") -> None:
+        """Record the `share` of the posterior, or of the prior, that failures removed."""
+        note += f" Leaving out where they surely fail removed {percent(share)} of the {of}."
+        self._attrs |= {"failures": note, f"{of}_lost_to_failures": share}
+        if of == "posterior" and share > _MOSTLY_LOST:
+            warn(
+                f"{note} So the observations may point to where the simulator fails. Mend it "
+                "there, or pass learn_failures=False to the ensemble to let the emulator guess."
+            )
+
     def dataset(self, group: str) -> xr.Dataset:
         """One group, labelled."""
         leading, variables = () if group == "observed_data" else _DRAWS, {}
@@ -89,7 +111,11 @@ class Result:
             variables[name] = xr.Variable((*leading, *dims), array)
         sizes = {dim: size for each in variables.values() for dim, size in each.sizes.items()}
         labels = {dim: self.coords.get(str(dim), np.arange(size)) for dim, size in sizes.items()}
-        return xr.Dataset(variables, labels)
+        dataset = xr.Dataset(variables, labels)
+        for variable, choice in self._choices.items():
+            if group in ("posterior", "prior") and variable in dataset:
+                dataset = with_levels(dataset, variable, choice)
+        return dataset
 
     def tree(self, seed: int) -> xr.DataTree:
         """All the groups, under attributes that say how they were made."""

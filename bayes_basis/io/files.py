@@ -74,7 +74,8 @@ def open_ensemble(
     """
     if chunks is not None:
         require_dask("chunks")
-    names = ParameterSpace.from_priors(priors).names + as_names(options.get("controls", ()))
+    space, controls = ParameterSpace.from_priors(priors), as_names(options.get("controls", ()))
+    names = space.names + controls
     pattern = str(Path(outputs).expanduser())
     parts = [] if Path(pattern).exists() else list(string.Formatter().parse(pattern))
     slots = {name: spec or "" for _, name, spec, _ in parts if name is not None}
@@ -83,7 +84,9 @@ def open_ensemble(
             "Expected an existing netCDF file or Zarr store, or a pattern with one name in braces "
             f"for the run's label, such as 'out/run_{{run}}.nc'; got {pattern!r}."
         )
-    table = design if isinstance(design, pd.DataFrame) else read_design(design, names)
+    table = design
+    if not isinstance(table, pd.DataFrame):
+        table = read_design(table, names, list(space.choices), controls)
     label = partial(index_by_run, table, names, run_column, has_index=table is design)
     reader = _Reader(variables, preprocess, open_kwargs or {})
     if slots:

@@ -13,7 +13,7 @@ from bayes_basis._messages import listing, suggestion
 from bayes_basis.data.layout import UNNAMED, Labelled
 from bayes_basis.io.conventions import decoded as decoded
 from bayes_basis.io.tables import TABLES, read_outputs
-from bayes_basis.parameters.space import as_names
+from bayes_basis.parameters.tables import as_names
 
 
 def open_dataset(path: Path, open_kwargs: Mapping[str, Any]) -> xr.Dataset:

@@ -9,7 +9,7 @@ import pandas as pd
 from bayes_basis._messages import listing
 from bayes_basis.data.runs import check_unique
 from bayes_basis.io.rows import SPREADSHEET_ERROR
-from bayes_basis.parameters.space import read_columns
+from bayes_basis.parameters.tables import read_columns
 
 LABEL_COLUMNS = ("run", "run_id", "runid", "run id", "id", "member")
 
@@ -33,7 +33,7 @@ def index_by_run(
     *,
     has_index: bool,
 ) -> pd.DataFrame:
-    """Return the columns `names`, indexed by the runs' labels.
+    """Return the table, which must have the columns `names`, indexed by the runs' labels.
 
     Unless `run_column` settles it, labels are refused if the outputs fit others as well.
 
@@ -76,7 +76,8 @@ def index_by_run(
     if not run_column:
         _check_rivals(labels, [] if name else others, has_output)
         _check_shift(labels, name, has_output)
-    return table[list(names)].set_axis(labels)
+    unlabelled = (table.columns != name) & (table.columns != "run")
+    return table.loc[:, unlabelled].set_axis(labels)
 
 
 def _check_rivals(

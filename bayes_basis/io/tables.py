@@ -12,7 +12,7 @@ from bayes_basis._messages import listing
 from bayes_basis.data.runs import check_unique, labelled_design
 from bayes_basis.io.rows import SPREADSHEET_ERROR, WORKBOOKS, Table, escaped, is_number, read_table
 from bayes_basis.io.writing import PathLike, destination, write_atomically
-from bayes_basis.parameters.space import as_names
+from bayes_basis.parameters.tables import as_names
 
 TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 """The endings of the output files that are read as tables."""
@@ -41,9 +41,16 @@ def write_design(design: pd.DataFrame, path: PathLike, *, overwrite: bool = Fals
     write_atomically(path, content)
 
 
-def read_design(path: PathLike, names: Sequence[str]) -> pd.DataFrame:
-    """Read a design, with the columns `names` as numbers and the others as text, by line."""
+def read_design(
+    path: PathLike, names: Sequence[str], switches: Sequence[str] = (), controls: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Read a design, with the columns `names` as numbers and the others as text, by line.
+
+    Of those names, `switches` stay text, and so do `controls` that hold words.
+    """
     table = read_table(path, names)
+    words = [name for name in controls if table.cells[name].map(is_number).mean() < 0.5]
+    names = [name for name in names if name not in (*switches, *words)]
     numbers = table.numbers(names)
     for row, column in np.argwhere(~np.isfinite(numbers.to_numpy())):
         fix = "Fill it in, or remove that line."

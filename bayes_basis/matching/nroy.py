@@ -15,19 +15,24 @@ from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
 from bayes_basis.data import Observations
+from bayes_basis.data.design_table import with_failures
 from bayes_basis.data.lazy import results, shared, task
+from bayes_basis.data.usage import unused_note
 from bayes_basis.emulators import Corrections, Emulator, FieldEmulator
 from bayes_basis.matching.planning import Outlook, choose_runs, outlook
 from bayes_basis.matching.wave import BasisWave, Wave
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import Points
+from bayes_basis.parameters.widening import check_succession, convert
 from bayes_basis.problem import Domain, Problem, Rule
+from bayes_basis.problem.coverage import rule_on
 from bayes_basis.problem.rules import reorder
 from bayes_basis.search.region import Region, Volume
 
 MAX_DESIGN = 1000
 LARGE_FACTOR = 10.0  # on an emulator's variance
 _CANDIDATES = 600
+_SHARE_SAMPLE = 2000  # points, which give a share to about 0.01
 _CHUNK = 2**14  # points converted at a time
 
 
@@ -42,6 +47,13 @@ def _summary(nroy: "NROY") -> Summary:
                 f"In wave {k} the emulator's variance had to be multiplied by up to {factor:,.0f}."
                 " More runs in this space should sharpen the match."
             )
+        if note := unused_note(wave.observations, wave.emulator.ensemble):
+            cautions.append(f"In wave {k}: {note}")
+    if nroy.space.failures:
+        cautions.append(
+            f"{nroy.space.failures.note} Leaving out where they surely fail removed "
+            f"{percent(nroy.lost_to_failures)} of what the waves kept."
+        )
     waves = pd.RangeIndex(1, len(rows) + 1, name="wave")
     table = pd.DataFrame(rows, waves, ["runs", "bound", "threshold"]).rename_axis(
         index=None, columns="wave"
@@ -50,6 +62,8 @@ def _summary(nroy: "NROY") -> Summary:
         "share of the prior": f"{percent(share)} ± {percent(error)}",
         "parameters": names(nroy.space.names),
     }
+    if nroy.space.constraints:
+        facts["constraints"] = names(map(str, nroy.space.constraints))
     return Summary(f"NROY space after {count(len(rows), 'wave')}", facts, table, tuple(cautions))
 
 
@@ -71,6 +85,7 @@ class NROY:
     seed: int
     restrictions: tuple[Rule, ...] = ()
     _earlier: "NROY | None" = field(default=None, kw_only=True)  # spares measuring it again
+    _space: ParameterSpace | None = field(default=None, kw_only=True)  # see `on`
 
     __repr__, _repr_html_ = representations(_summary)
 
@@ -96,15 +111,25 @@ class NROY:
         """How far this wave raised the emulator's variances, and why."""
         return self.problem.corrections
 
-    @property
+    @cached_property
     def rules(self) -> tuple[Rule, ...]:
-        """All that decides which points are kept."""
-        return (*self.restrictions, *(wave.rule for wave in self.waves))
+        """Your own rules, then each wave's. Constraints and failures are those of `space`."""
+        waves = (rule_on(self.space, wave.rule, wave.emulator.ensemble) for wave in self.waves)
+        return (*self.restrictions, *waves)
 
-    @property
+    @cached_property
     def space(self) -> ParameterSpace:
-        """The parameters and their priors."""
-        return self.emulator.ensemble.space
+        """The last wave's parameters and priors, with the failures of all the waves."""
+        return self._space or self._with_failures(self.emulator.ensemble.space)
+
+    @cached_property
+    def lost_to_failures(self) -> float:
+        """The share of what the waves kept that was taken out because runs surely fail there."""
+        if (failures := self.space.failures) is None:
+            return 0.0
+        region = self.on(self.space, failures=False).region
+        unit = region.population(_SHARE_SAMPLE, np.random.default_rng(self.seed))
+        return float(np.mean(failures.score(self.space.from_unit(unit)) > 1))
 
     @property
     def threshold(self) -> float:
@@ -114,11 +139,15 @@ class NROY:
     @property
     def volume(self) -> Volume:
         """`fraction`, with its standard error."""
-        return self.region.volume
+        share, error = self.region.volume
+        if not self.space.constraints:
+            return Volume(share, error)
+        mass, doubt = self.space.region.volume
+        return Volume(min(share / mass, 1.0), float(np.hypot(error, doubt * share / mass)) / mass)
 
     @property
     def fraction(self) -> float:
-        """The share of the prior's mass that is left."""
+        """The share of the prior's mass that is left, of that which meets its constraints."""
         return self.volume.fraction
 
     def implausibility(self, points: Points, *, client: Any = None) -> Floats:
@@ -138,17 +167,18 @@ class NROY:
     def explain(self, points: Points) -> pd.DataFrame:
         """The first `wave` that ruled out each point, and the `field` that it matched worst.
 
-        Both are missing for points that are kept. Wave 0 is the prior's support, or a rule
-        of your own.
+        Both are missing for points that are kept. Wave 0 is the prior's support, a constraint, a
+        place where runs surely fail, or a rule of your own.
         """
         values = self.space.values(points, controls=False)
         numbers = np.where(_kept(self.space, self.restrictions, values), np.nan, 0)
         fields = np.full(len(values), None)
-        for number, wave in enumerate(self.waves, 1):
-            own = reorder(values, self.space.names, wave.rule.names)
-            out = np.isnan(numbers) & (wave.rule.score(own, 1.0) > 1)
+        rules = self.rules[len(self.restrictions) :]
+        for number, (wave, rule) in enumerate(zip(self.waves, rules, strict=True), 1):
+            out = np.isnan(numbers) & (_score(self.space, [rule], values, 1.0) > 1)
             if out.any():
-                numbers[out], fields[out] = number, wave.field_scores(own[out]).idxmax(axis=1)
+                own = convert(values[out], self.space, wave.emulator.ensemble.space)
+                numbers[out], fields[out] = number, wave.field_scores(own).idxmax(axis=1)
         index = points.index if isinstance(points, pd.DataFrame) else None
         return pd.DataFrame({"wave": pd.array(numbers, "Int64"), "field": fields}, index)
 
@@ -169,6 +199,7 @@ class NROY:
             raise ValueError(f"A design has at most {MAX_DESIGN} runs, but {n:,} were asked for.")
         rng, size = np.random.default_rng(random_seed), max(_CANDIDATES, 2 * n)
         domain, wave, rule, pools = Domain(self.space, self), self.waves[-1], None, [slice(0, size)]
+        domain = domain.for_runs(rng)
         unit = domain.population(size, rng)
         if isinstance(wave, BasisWave):
             rule, ones = wave.rule, np.ones_like(wave.variance_factors)
@@ -206,16 +237,47 @@ class NROY:
             )
         return NROY(self.waves, self.seed, (*self.restrictions, rule))
 
+    def on(self, space: ParameterSpace, *, failures: bool = True) -> "NROY":
+        """These waves under the priors of `space`. What they did not cover is not ruled out."""
+        check_succession(self.space, space)
+        self._check_codes(space)
+        space = self._with_failures(space) if failures else replace(space, failures=None)
+        return NROY(self.waves, self.seed, self.restrictions, _space=space)
+
+    def _check_codes(self, space: ParameterSpace) -> None:
+        """Refuse to renumber the levels of a switch that a rule of the user's reads."""
+        read = {name for rule in self.restrictions for name in rule.names}
+        for name in read & self.space.choices.keys():
+            if space.choices[name].levels[: len(old := self.space.choices[name].levels)] != old:
+                raise ValueError(
+                    f"A rule of yours reads {name!r} by the positions of its levels, which are "
+                    f"{listing(old)}. List those first in the new Choice, in the same order."
+                )
+
+    def _with_failures(self, space: ParameterSpace) -> ParameterSpace:
+        """`space`, with what the runs of all the waves show of where the simulator fails."""
+        ensembles = [wave.emulator.ensemble for wave in self.waves]
+        ensembles = [each for each in ensembles if set(space.columns) <= set(each.design)]
+        if len(ensembles) == 1 and ensembles[0].space is space:
+            return space
+        return with_failures(space, [e.design for e in ensembles], [e.failed for e in ensembles])
+
     def problem_of(self, emulator: Emulator, observations: Observations) -> Problem | None:
         """That of the last wave which matched this emulator to these observations, if one did."""
         problems = (wave.problem for wave in self.waves[::-1] if isinstance(wave, BasisWave))
         return next((each for each in problems if each.is_of(emulator, observations)), None)
 
     @classmethod
+    def whole(cls, space: ParameterSpace) -> "NROY":
+        """The space before any wave: the prior under its constraints, less where runs fail."""
+        return cls((), 0, _space=space)
+
+    @classmethod
     def after(cls, within: "NROY | None", wave: Wave, rng: np.random.Generator) -> "NROY":
         """The part of `within` that `wave` keeps. It remembers what is known of `within`."""
         if within is None:
             return cls((wave,), int(rng.integers(2**31)))
+        within._check_codes(wave.emulator.ensemble.space)
         return cls((*within.waves, wave), within.seed, within.restrictions, _earlier=within)
 
     @cached_property
@@ -255,9 +317,11 @@ class NROY:
 
 
 def _score(space: ParameterSpace, rules: Sequence[Rule], values: Floats, stop: float) -> Floats:
-    scores = np.zeros(len(values))
-    for number, rule in enumerate(rules):
-        live = scores <= stop if number else slice(None)
+    scores = space.violation(values)
+    if space.failures:
+        scores = np.maximum(scores, space.failures.score(values))
+    for rule in rules:
+        live = slice(None) if scores.max(initial=0) <= stop else scores <= stop
         own = rule.score(reorder(values[live], space.names, rule.names), stop)
         scores[live] = np.maximum(scores[live], own)
     return scores

@@ -1,7 +1,9 @@
 """The simulator's parameters: their priors, the space that they span, and first designs."""
 
+from .choice import Choice
+from .constraints import LinearConstraint
 from .designs import design
 from .prior import Prior
 from .space import ParameterSpace
 
-__all__ = ["ParameterSpace", "Prior", "design"]
+__all__ = ["Choice", "LinearConstraint", "ParameterSpace", "Prior", "design"]

@@ -1,7 +1,6 @@
 """Space-filling designs for the first wave."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,9 @@ from numba import njit
 
 from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats, Ints, Seed
+from bayes_basis.parameters.constraints import LinearConstraint
+from bayes_basis.parameters.gaps import Runs, fill_gaps
+from bayes_basis.parameters.parsing import Priors
 from bayes_basis.parameters.space import ParameterSpace
 
 MAX_RUNS = 5_000
@@ -26,7 +28,14 @@ def check_run_count(n_runs: int) -> None:
         )
 
 
-def design(priors: Mapping[str, Any], n: int, *, random_seed: Seed = None) -> pd.DataFrame:
+def design(
+    priors: Priors,
+    n: int,
+    *,
+    constraints: Sequence[LinearConstraint] = (),
+    existing: Runs | None = None,
+    random_seed: Seed = None,
+) -> pd.DataFrame:
     """Return `n` runs that fill the priors: a Latin hypercube in their quantiles.
 
     Each parameter has one run in each of `n` slices of equal prior mass, and its outermost runs
@@ -36,17 +45,25 @@ def design(priors: Mapping[str, Any], n: int, *, random_seed: Seed = None) -> pd
     Parameters
     ----------
     priors
-        For each parameter, a pair (a uniform range) or ``pm.X.dist(...)``. Give controls a range
-        here too.
+        As for `Ensemble`. Give controls a range or a `Choice` here too.
     n
         The number of runs. Ten for each parameter is a usual start.
+    constraints
+        Every run meets them. The design then follows the prior under them, and is no hypercube.
+    existing
+        An ensemble that has been run, perhaps under narrower priors or with fewer parameters. The
+        new runs go where it is thinnest, and keep away from where its runs failed.
     """
-    space = ParameterSpace.from_priors(priors)
+    space = ParameterSpace.from_priors(priors, constraints=constraints)
     if not isinstance(n, int | np.integer) or n < 2:
         raise ValueError(f"Expected a whole number of runs, at least 2, got {n!r}.")
     check_run_count(n)
-    cube = _hypercube(n, len(space.names), np.random.default_rng(random_seed))
-    return space.frame(space.from_unit(cube)).rename_axis("run")
+    rng = np.random.default_rng(random_seed)
+    if space.constraints or existing is not None:
+        values = fill_gaps(space, n, existing, rng)
+    else:
+        values = space.from_unit(_hypercube(n, len(space.names), rng))
+    return space.frame(values).rename_axis("run")
 
 
 def _hypercube(n: int, d: int, rng: np.random.Generator) -> Floats:

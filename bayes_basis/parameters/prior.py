@@ -40,18 +40,28 @@ _FAMILIES = {
     "Logistic": _Family(("mu", "s"), stats.logistic),
     "Weibull": _Family(("alpha", "beta"), lambda a, b: stats.weibull_min(a, 0, b)),
 }
+_COUNTS = {
+    "DiscreteUniform": _Family(("lower", "upper"), lambda a, b: stats.randint(a, b + 1)),
+    "Bernoulli": _Family(("p",), stats.bernoulli),
+    "Binomial": _Family(("n", "p"), stats.binom),
+    "BetaBinomial": _Family(("n", "alpha", "beta"), stats.betabinom),
+    "Poisson": _Family(("mu",), stats.poisson),
+    "NegativeBinomial": _Family(("n", "p"), stats.nbinom),
+    "Geometric": _Family(("p",), stats.geom),
+}
+_FAMILIES |= _COUNTS
 _TABULATED = "Tabulated"
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Prior:
-    """A continuous prior on one number. Priors compare by value.
+    """A prior on one number. Priors compare by value.
 
     Parameters
     ----------
     prior
         A pair ``(lower, upper)`` for a uniform range, or a scalar ``pm.X.dist(...)``. Common
-        families are kept exactly; any other density is tabulated once.
+        families are kept exactly; any other continuous density is tabulated once.
     name
         What to call the quantity in error messages.
     """
@@ -71,27 +81,35 @@ class Prior:
             if not np.isfinite(self.quantile(0.5)) or not self.support[0] < self.support[1]:
                 raise ValueError(f"The prior of {name} has invalid arguments: {self}.")
 
+    @property
+    def discrete(self) -> bool:
+        """Whether only whole numbers are possible."""
+        return self.family in _COUNTS
+
     def quantile(self, u: ArrayLike) -> Floats:
         """Return the values below which lie the shares `u` of the prior's mass."""
         u = np.asarray(u, dtype=float)
         if self.family == "Uniform":
             lower, upper = self.arguments
             return np.minimum(lower + u * (upper - lower), upper)
-        return self._law.ppf(u)
+        if self.family == "DiscreteUniform":
+            lower, upper = self.arguments
+            return np.minimum(lower + np.floor(u * (upper - lower + 1)), upper)
+        return np.maximum(self._law.ppf(u), self.support[0]) if self.discrete else self._law.ppf(u)
 
     def cdf(self, x: ArrayLike) -> Floats:
-        """Return the prior mass below each of `x`."""
+        """Return the prior mass below each of `x`, and half of any that lies at it."""
         x = np.asarray(x, dtype=float)
         if self.family == "Uniform":
             lower, upper = self.arguments
             return np.clip((x - lower) / (upper - lower), 0.0, 1.0)
-        return self._law.cdf(x)
+        return self._law.cdf(x) - self._law.pmf(x) / 2 if self.discrete else self._law.cdf(x)
 
     def log_density(self, x: ArrayLike) -> Floats:
         """Return the log of the prior's density at each of `x`, which lie in its support."""
         if self.family == _TABULATED:
             return np.interp(np.asarray(x, dtype=float), self._law.nodes, self._law.log_density)
-        return self._law.logpdf(x)
+        return self._law.logpmf(x) if self.discrete else self._law.logpdf(x)
 
     @property
     def support(self) -> tuple[float, float]:
@@ -111,6 +129,10 @@ class Prior:
         keywords = zip(_FAMILIES[self.family].keywords, self.arguments, strict=True)
         # PyMC picks a one-sided transform only where the other bound is left out.
         finite = {key: np.float64(value) for key, value in keywords if np.isfinite(value)}
+        if self.discrete:
+            finite |= {
+                key: np.int64(finite[key]) for key in finite.keys() & {"lower", "upper", "n"}
+            }
         return getattr(pm, self.family).dist(**finite)
 
     def to_dict(self) -> dict[str, Any]:
@@ -144,7 +166,7 @@ def _pair(prior: Any, name: str) -> tuple[float, ...]:
     except (TypeError, ValueError):
         raise TypeError(
             f"Expected the prior of {name} as a pair (lower, upper) or as pm.X.dist(...), "
-            f"got {prior!r}."
+            f"got {prior!r}. For a list of options, use bb.Choice([...])."
         ) from None
     if not -np.inf < lower < upper < np.inf:
         raise ValueError(
@@ -157,16 +179,14 @@ def _pair(prior: Any, name: str) -> tuple[float, ...]:
 def _describe(variable: Any, name: str) -> tuple[str, tuple[float, ...]]:
     """Return the family and arguments of a PyMC distribution."""
     import pymc as pm
-    from pymc.pytensorf import rvs_in_graph
 
     if variable.owner is None:
         raise TypeError(f"Expected pm.X.dist(...) as the prior of {name}, got {variable}.")
     op = variable.owner.op
-    if variable.ndim or not variable.dtype.startswith("float"):
+    if variable.ndim:
         raise TypeError(
-            f"Expected a continuous prior on one number for {name}, got a "
-            f"{'vector' if variable.ndim else 'discrete'} one. Give each parameter its own "
-            "continuous distribution."
+            f"Expected a prior on one number for {name}, got a vector. A joint prior goes under a "
+            "tuple of names, as in {('a', 'b'): pm.MvNormal.dist(...)}."
         )
     if isinstance(op, pm.Flat | pm.HalfFlat):
         raise ValueError(
@@ -177,14 +197,25 @@ def _describe(variable: Any, name: str) -> tuple[str, tuple[float, ...]]:
         return _TABULATED, variable.tag.table
     for family, (keywords, _) in _FAMILIES.items():
         if isinstance(op, getattr(pm, family)):
-            inputs = op.dist_params(variable.owner)
-            if rvs_in_graph(inputs):
-                raise ValueError(
-                    f"The prior of {name} depends on another random variable. Give it fixed "
-                    "arguments."
-                )
-            arguments = [float(value.eval(mode="FAST_COMPILE")) for value in inputs]
+            arguments = [float(value) for value in constants(variable.owner, name)]
             if family == "Gamma":  # The graph holds the scale, and the keyword takes the rate.
                 arguments[1] = 1 / arguments[1]
             return family, tuple(arguments[-len(keywords) :])
+    if not variable.dtype.startswith("float"):
+        raise TypeError(
+            f"Expected a discrete prior for {name} among {', '.join(_COUNTS)}, got {variable}. "
+            "For any other, list the values and their probabilities in bb.Choice([...], p=[...])."
+        )
     return _TABULATED, tabulate(variable, name)
+
+
+def constants(node: Any, name: str) -> list[Floats]:
+    """Return the arguments of the PyMC distribution that `node` draws from."""
+    from pymc.pytensorf import rvs_in_graph
+
+    inputs = node.op.dist_params(node)
+    if rvs_in_graph(inputs):
+        raise ValueError(
+            f"The prior of {name} depends on another random variable. Give it fixed arguments."
+        )
+    return [np.asarray(value.eval(mode="FAST_COMPILE"), dtype=float) for value in inputs]

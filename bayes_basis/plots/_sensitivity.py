@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 
 from bayes_basis.emulators import FieldEmulator
 from bayes_basis.emulators.sensitivity import Controls, SobolIndices
-from bayes_basis.parameters.space import as_names
+from bayes_basis.parameters.tables import as_names
 from bayes_basis.plots._style import (
     BLUE,
     SKY,

@@ -9,7 +9,7 @@ from bayes_basis._types import Floats
 from bayes_basis.data import Alignment
 from bayes_basis.data.rows import INTERVAL_SDS
 from bayes_basis.data.transforms import TRANSFORMS
-from bayes_basis.parameters.space import as_names
+from bayes_basis.parameters.tables import as_names
 from bayes_basis.plots._style import GREY, INK, legend, panels, with_units
 from bayes_basis.plots._views import Fields, check_names
 

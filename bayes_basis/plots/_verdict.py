@@ -9,6 +9,7 @@ from arviz_stats.base import array_stats
 
 from bayes_basis._convergence import MAX_RHAT, Convergence
 from bayes_basis._display import count, names, number, percent
+from bayes_basis.data.usage import unused_note
 from bayes_basis.emulators.validation import Validation
 from bayes_basis.matching import NROY
 from bayes_basis.matching.planning import outlook
@@ -52,11 +53,8 @@ def reach(nroy: NROY) -> Answer:
     """Whether the simulator can match the observations, and which of them it was not asked to."""
     answer, notes = _reach(nroy), []
     for k, wave in enumerate(nroy.waves, 1):
-        experiments = wave.observations.experiments()
-        for setting, experiment in experiments:
-            if note := experiment.align(wave.emulator.ensemble).unused_note:
-                where = f"Wave {k}: " * (len(nroy.waves) > 1)
-                notes.append(where + f"Experiment {setting.name}: " * (len(experiments) > 1) + note)
+        if note := unused_note(wave.observations, wave.emulator.ensemble):
+            notes.append(f"Wave {k}: " * (len(nroy.waves) > 1) + note)
     if not notes:
         return answer
     answer = answer._replace(detail=" ".join([answer.detail, *notes]))

@@ -22,7 +22,7 @@ from bayes_basis.data.repeats import REPEAT, has_repeats
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.labels.roles import Role, has_role
 from bayes_basis.labels.tables import lists_names
-from bayes_basis.parameters.space import as_names
+from bayes_basis.parameters.tables import as_names
 from bayes_basis.plots._style import INK, PALE, WIDTH, plain, with_units
 
 type Fields = str | Sequence[str] | None

@@ -79,7 +79,7 @@ class Likelihood:
         self, values: Floats, errors: Floats | None = None
     ) -> tuple[Floats, Floats, Floats]:
         """The log density, (points,), and its derivatives by `values` and by `errors`."""
-        (count, d), space = values.shape, self.space
+        (count, d), (which, stretch) = values.shape, self.space.input_slopes(values)
         errors = np.empty((count, 0)) if errors is None else errors
         result, by_inputs = np.full(count, -np.inf), np.zeros((count, d))
         by_errors = np.zeros(errors.shape)
@@ -95,9 +95,8 @@ class Likelihood:
             slopes, width = mixture.slopes(mean.ravel(), variance), inputs.shape[1]
             total = slopes.mean @ mean_slope.reshape(-1, width)
             total += slopes.variance.ravel() @ variance_slope.reshape(-1, width)
-            result[p], by_inputs[p], by_errors[p] = slopes.value, total[:d], chain(slopes)
-        stretch = space.width[:d] * np.where(space.log[:d], values, 1.0)
-        return result, by_inputs / stretch, by_errors
+            result[p], by_inputs[p], by_errors[p] = slopes.value, total[which], chain(slopes)
+        return result, by_inputs * stretch, by_errors
 
     def tempered(self, values: Floats, errors: Floats | None = None) -> Callable[[float], Floats]:
         """The log density as a function of β, where the errors' covariance is divided by β.

@@ -16,7 +16,9 @@ from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators import CellEmulator, Corrections, Emulator, Validation
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import Points, read_columns
+from bayes_basis.parameters.widening import check_succession
 from bayes_basis.problem.bounds import Bound, check_bound, threshold_of
+from bayes_basis.problem.coverage import check_levels
 from bayes_basis.problem.density import independent_log_likelihood
 from bayes_basis.problem.diagnosis import empty_space, reachable
 from bayes_basis.problem.domain import POPULATION, Domain, Restriction
@@ -267,7 +269,7 @@ def basis_emulator(emulator: object) -> Emulator:
 
 
 def check_arguments(ensemble: Ensemble, observations: object, within: Any) -> None:
-    """Refuse arguments of the wrong type, and waves on different parameter spaces."""
+    """Refuse arguments of the wrong type, and waves that do not follow one another."""
     for name, value, right, source in [
         ("observations", observations, isinstance(observations, Observations), "Observations"),
         ("within", within, within is None or hasattr(type(within), "region"), "history_match"),
@@ -277,4 +279,5 @@ def check_arguments(ensemble: Ensemble, observations: object, within: Any) -> No
                 f"Expected the result of bb.{source} as `{name}`, but got {type(value).__name__}."
             )
     if within is not None:
-        within.space.require_same(ensemble.space)
+        check_succession(within.space, ensemble.space)
+    check_levels(ensemble, Domain(ensemble.space, within))

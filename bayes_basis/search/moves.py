@@ -13,7 +13,7 @@ from scipy.cluster.vq import kmeans2
 from scipy.special import ndtr, ndtri
 
 from bayes_basis._types import Bools, Floats
-from bayes_basis.parameters.space import EDGE
+from bayes_basis.search.cube import EDGE
 
 type Evaluate = Callable[[Floats], Floats]
 

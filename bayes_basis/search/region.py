@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats
-from bayes_basis.parameters.space import EDGE, fill_cube
+from bayes_basis.search.cube import EDGE, fill_cube
 from bayes_basis.search.moves import move, resample
 from bayes_basis.search.populations import Score, descend, inside
 

@@ -25,7 +25,10 @@ from bayes_basis.matching import NROY
 from bayes_basis.matching.cell_rule import CellRule
 from bayes_basis.matching.intervals import IntervalRule, IntervalWave
 from bayes_basis.matching.wave import BasisWave, CellWave
-from bayes_basis.parameters import ParameterSpace, Prior
+from bayes_basis.parameters import Choice, LinearConstraint, ParameterSpace, Prior
+from bayes_basis.parameters.failures import Failures
+from bayes_basis.parameters.joint import Dirichlet, Elliptical, Marginal
+from bayes_basis.parameters.shapes import Shapes
 from bayes_basis.problem import Problem
 from bayes_basis.problem.experiment import experiments_of
 from bayes_basis.problem.rules import FieldRule, Tolerance
@@ -129,15 +132,26 @@ RECORDS = {
     "Observations": Record(data.Observations, "values error discrepancy operator settings"),
     # Runs
     "Prior": Record(Prior, "family arguments", lambda **parts: Prior.from_dict(parts)),
-    "ParameterSpace": Record(
-        ParameterSpace, "priors controls log[input] centre[input] width[input]"
+    "Choice": Record(
+        Choice, "levels p[level]", derived="family arguments", taken={"p": attrgetter("p")}
     ),
+    "Elliptical": Record(Elliptical, "names mean scale nu log"),
+    "Dirichlet": Record(Dirichlet, "names a"),
+    "Marginal": Record(Marginal, "joint position", derived="family arguments"),
+    "LinearConstraint": Record(LinearConstraint, "coefficients lower upper"),
+    "ParameterSpace": Record(
+        ParameterSpace,
+        "priors controls log[input] centre[input] width[input] constraints control_choices "
+        "failures",
+    ),
+    "Shapes": Record(Shapes, "faces[face,term] owners[face,owner] rates[draw]"),
+    "Failures": Record(Failures, "space values[run,input] failed[run] shapes", unlisted="space"),
     "Layout": Record(data.Layout, "templates indices transforms is_dataset attrs"),
     "Ensemble": Record(
         data.Ensemble,
-        "design space layout matrix dropped",
+        "design space layout matrix dropped failed unlisted",
         data.Ensemble.from_parts,
-        unlisted="layout matrix",  # The group `outputs` shows both.
+        unlisted="layout matrix failed unlisted",  # The group `outputs` shows the first two.
     ),
     # Emulators
     "Span": Record(Span, "runs patterns[pattern,cell]", Span.of, derived="mean"),
@@ -208,5 +222,5 @@ RECORDS = {
         derived="rule",
         taken={key: attrgetter(f"rule.{key}") for key in ("threshold", "margin")},
     ),
-    "NROY": Record(NROY, "waves seed restrictions", derived="_earlier"),
+    "NROY": Record(NROY, "waves seed restrictions", derived="_earlier _space"),
 }

@@ -16,6 +16,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_basis._messages import listing
+from bayes_basis.data.design_table import NOT_FINISHED
 from bayes_basis.data.runs import labelled_design
 from bayes_basis.io.rows import unescaped
 from bayes_basis.io.stacking import read_runs
@@ -104,7 +105,7 @@ def read_all(runs: list[Run], *, lazy: bool) -> tuple[xr.Dataset, Mapping[Hashab
     reasons = {
         run.label: run.failure.read_text("utf-8", "replace")
         if run.failure.exists()
-        else "not finished"
+        else NOT_FINISHED
         for run in runs
         if run.label not in paths
     }

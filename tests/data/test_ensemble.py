@@ -164,11 +164,11 @@ def test_pooling_aligns_cells_masks_and_labels():
     np.testing.assert_array_equal(again.matrix[5], first.matrix[7])
     for priors, options, message in [
         ({"a": (0, 1)}, {}, "same parameters"),
-        (PRIORS | {"a": (0, 2)}, {}, "same prior for 'a'"),
+        (PRIORS | {"a": (0.1, 2)}, {}, "same prior for 'a'"),
         (PRIORS, {"transform": "log"}, "transforms"),
     ]:
         with pytest.raises(ValueError, match=message):
-            first.pool(bb.Ensemble(design2, field2, priors, **options))
+            first.pool(bb.Ensemble(design2[list(priors)], field2, priors, **options))
 
 
 def test_controls_span_the_design_and_runs_may_leave_the_prior():

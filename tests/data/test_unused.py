@@ -47,7 +47,10 @@ def test_unused_observations_are_counted_and_named():
     )
     assert aligned.name_of(3) == "'y' at x=40"
     emulator = bb.fit_emulator(ensemble)
-    answer = reach(bb.history_match(emulator, observations, random_seed=0))
+    nroy = bb.history_match(emulator, observations, random_seed=0)
+    for summarised in (nroy, bb.fit_emulator(ensemble, observations)):
+        assert "4 of 20 observations are not used" in " ".join(repr(summarised).split())
+    answer = reach(nroy)
     assert answer.tone == "caution" and aligned.unused_note in answer.detail
 
 

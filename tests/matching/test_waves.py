@@ -46,15 +46,12 @@ def test_another_wave_is_worth_running_only_while_the_emulator_limits_the_match(
     assert bb.history_match(few, bump.observations).outlook().worthwhile
 
 
-def test_waves_need_the_same_parameters_and_priors(bump):
-    design = bump.ensemble.design
-    for priors, message in [
-        (bump.priors | {"tilt": (-2.0, 2.0)}, "same prior for 'tilt'"),
-        ({name: bump.priors[name] for name in ("height", "tilt")}, "same parameters"),
-    ]:
-        emulator = bb.fit_emulator(bump.run(design, priors), n_vectors=2)
-        with pytest.raises(ValueError, match=message):
-            bb.history_match(emulator, bump.observations, within=bump.nroy)
+def test_a_later_wave_cannot_drop_a_parameter(bump):
+    priors = {name: bump.priors[name] for name in ("height", "tilt")}
+    with pytest.warns(UserWarning, match="'position' is not among the priors"):
+        emulator = bb.fit_emulator(bump.run(bump.ensemble.design, priors), n_vectors=2)
+    with pytest.raises(ValueError, match="same parameters"):
+        bb.history_match(emulator, bump.observations, within=bump.nroy)
 
 
 def test_a_rehearsal_covers_and_finds_what_cannot_be_constrained(bump):

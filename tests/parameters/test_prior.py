@@ -118,7 +118,7 @@ def test_a_tabulated_prior_works_in_a_model():
 @pytest.mark.parametrize(
     ("prior", "message"),
     [
-        (pm.Poisson.dist(3), "discrete"),
+        (pm.HyperGeometric.dist(9, 4, 3), "discrete"),
         (pm.Normal.dist(shape=2), "vector"),
         (pm.Flat.dist(), "improper"),
         (pm.Normal.dist(pm.Normal.dist()), "another random"),

@@ -16,31 +16,41 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import graph_replace, rewrite_graph
+from scipy.special import ndtr, ndtri
 
 from bayes_basis._messages import listing
 from bayes_basis._types import Floats
 from bayes_basis.inference.pymc.ops import arguments_of
 from bayes_basis.inference.pymc.structure import Structure
 from bayes_basis.inference.samplers import Target
+from bayes_basis.parameters import Prior
+from bayes_basis.search.cube import EDGE
 
 _STARTS = 512
 
 
 class ModelTarget(Target):
-    """Points are the transformed values of the variables that are sampled, end to end."""
+    """Points are the transformed values of the variables that are sampled, end to end.
+
+    A discrete parameter's coordinate is a normal score, of which each level has an interval.
+    """
 
     def __init__(self, structure: Structure) -> None:
         self.structure, model, sampled = structure, structure.model, structure.sampled
-        if discrete := [v.name for v in sampled if not v.dtype.startswith("float")]:
+        own = [v for v in sampled if v not in structure.discrete]
+        if discrete := [v.name for v in own if not v.dtype.startswith("float")]:
             raise ValueError(
                 f"Expected continuous variables, but {listing(discrete)} are discrete. Marginalise "
                 "them, or use pm.sample or pm.sample_smc."
             )
         with pytensor.config.change_flags(mode="FAST_COMPILE"):
-            self._jittered = make_initial_point_fn(model=model, jitter_rvs=set(sampled))
+            self._jittered = make_initial_point_fn(model=model, jitter_rvs=set(own))
         self._values, first = [model.rvs_to_values[v] for v in sampled], self._jittered(0)
         self._point, self._parts, self.size = pt.dvector("point"), {}, 0
-        for value in self._values:
+        self._discrete: dict[int, Prior] = {}
+        for variable, value in zip(sampled, self._values, strict=True):
+            if variable in structure.discrete:
+                self._discrete[self.size] = structure.discrete[variable]
             shape, start, self.size = (
                 first[value.name].shape,
                 self.size,
@@ -66,7 +76,7 @@ class ModelTarget(Target):
             self._compile([self._arguments]),
         )
         try:
-            self._slopes: tuple[Any, Any] | None = self._slope_graph()
+            self._slopes: tuple[Any, Any] | None = None if self._discrete else self._slope_graph()
         except (NullTypeGradError, NotImplementedError):
             self._slopes = None
         self.has_gradient = self._slopes is not None and all(f.has_gradient for f in self._fields)
@@ -87,10 +97,16 @@ class ModelTarget(Target):
             points = np.array(
                 [np.hstack([s[v.name].ravel() for v in self._values]) for s in starts]
             )
-        return points.astype(float), False
+        points = points.astype(float)
+        for j, prior in self._discrete.items():
+            spread = np.exp(prior.log_density(points[:, j])) * rng.uniform(-0.5, 0.5, len(points))
+            points[:, j] = ndtri((prior.cdf(points[:, j]) + spread).clip(EDGE, 1 - EDGE))
+        return points, False
 
     def log_density(self, points: Floats) -> Floats:
-        rest, arguments = _each(self._evaluate, points)
+        rest, arguments = _each(self._evaluate, values := self._with_levels(points))
+        for j, prior in self._discrete.items():
+            rest -= prior.log_density(values[:, j]) + 0.5 * points[:, j] ** 2
         for field, own in zip(self._fields, self._slices, strict=False):
             rest += field.log_likelihood(arguments[:, own])
         return rest
@@ -107,19 +123,26 @@ class ModelTarget(Target):
     def score(self, points: Floats, stop: float = np.inf) -> Floats:
         scores = np.zeros(len(points))
         if self._walls:
-            (arguments,) = _each(self._locate, points)
+            (arguments,) = _each(self._locate, self._with_levels(points))
             for wall, own in zip(self._walls, self._slices[len(self._fields) :], strict=True):
                 scores = np.maximum(scores, wall.score(arguments[:, own], stop))
         return scores
 
     def variables(self, points: Floats) -> dict[str, np.ndarray]:
         names = [variable.name for variable in self.structure.sampled]
-        return dict(zip(names, _each(self._untransform, points), strict=True))
+        return dict(zip(names, _each(self._untransform, self._with_levels(points)), strict=True))
 
     def rows(self, points: Floats) -> list[Floats]:
         """The arguments of each likelihood of fields."""
-        (arguments,) = _each(self._locate, points)
+        (arguments,) = _each(self._locate, self._with_levels(points))
         return [arguments[:, own] for own in self._slices[: len(self._fields)]]
+
+    def _with_levels(self, points: Floats) -> Floats:
+        """The points, with each discrete parameter's value in place of its score."""
+        values = points.copy()
+        for j, prior in self._discrete.items():
+            values[:, j] = prior.quantile(ndtr(points[:, j]).clip(EDGE, 1 - EDGE))
+        return values
 
     def _slope_graph(self) -> tuple[Any, Any]:
         """The gradient of the whole, given that of the likelihoods by their arguments."""

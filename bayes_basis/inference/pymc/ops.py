@@ -112,7 +112,10 @@ class Wall(VectorFunction):
         """`NROY.score`, and ∞ where the rules cannot be evaluated."""
         space, scores = self.nroy.space, np.full(len(values), np.inf)
         logged = values[:, space.log[: values.shape[1]]]
-        if (sound := np.isfinite(values).all(axis=1) & (logged > 0).all(axis=1)).any():
+        sound = np.isfinite(values).all(axis=1) & (logged > 0).all(axis=1)
+        if not space.is_box:
+            sound &= space.supports(np.where(sound[:, None], values, 0.0))
+        if sound.any():
             scores[sound] = self.nroy.score(values[sound], stop)
         return scores
 
@@ -152,8 +155,8 @@ class Moments(VectorFunction):
         if not self.has_gradient:
             return np.hstack(self.predictor.moments(inputs))[0], None
         mean, variance, *slopes = self.predictor.gradients(inputs)
-        stretch = space.width[:d] * np.where(space.log[:d], x, 1.0)
-        return np.hstack([mean, variance])[0], np.hstack(slopes)[0, :, :d] / stretch
+        which, stretch = space.input_slopes(x)
+        return np.hstack([mean, variance])[0], np.hstack(slopes)[0][:, which] * stretch
 
 
 def nodes_of(

@@ -19,7 +19,8 @@ type Theta = Mapping[str, Any] | Any
 class Parameters(Mapping[str, Any]):
     """One PyMC variable for each parameter, under its name and in its units.
 
-    The result maps names to variables, as in ``theta["alpha"]``.
+    The result maps names to variables, as in ``theta["alpha"]``. The variable of a
+    `Choice` is the position of its level, and is called ``<name>_index`` in the model.
 
     Parameters
     ----------
@@ -36,11 +37,12 @@ class Parameters(Mapping[str, Any]):
         model = pm.modelcontext(None)
         self.space = source.space
         self.nroy = source if isinstance(source, NROY) else None
-        if self.nroy:
-            self._variables, name = restricted_variables(self.nroy), "nroy"
+        if self.nroy or not self.space.is_box:
+            region = self.nroy or NROY.whole(self.space)
+            self._variables, name = restricted_variables(region), "nroy"
             while model.name_for(name) in model.named_vars:
                 name += "_wall"
-            pm.Potential(name, Wall(self.nroy)(stacked(self.values()))[0][0])
+            pm.Potential(name, Wall(region)(stacked(self.values()))[0][0])
         else:
             priors = self.space.priors.items()
             self._variables = {k: model.register_rv(prior.distribution(), k) for k, prior in priors}
@@ -66,6 +68,12 @@ def scalars(theta: Theta, space: ParameterSpace) -> tuple[Any, ...]:
                 f"Expected `theta` to hold the emulator's parameters, but it lacks "
                 f"{listing(missing)}. Add them, as in {{**theta, {missing[0]!r}: ...}}."
             )
+        for name, choice in theta.space.choices.items() if isinstance(theta, Parameters) else ():
+            if name in space.names and choice.levels != getattr(space.priors[name], "levels", ()):
+                raise ValueError(
+                    f"Expected the emulator's levels of {name!r}, {space.priors[name]}, in the "
+                    f"same order, but `theta` has {choice}. Give both ensembles one Choice."
+                )
         values = [pt.as_tensor(theta[name]) for name in space.names]
     else:
         vector = pt.as_tensor(theta)

@@ -14,9 +14,11 @@ from pymc.pytensorf import floatX
 from scipy.special import expit, logit
 
 from bayes_basis._types import Floats
-from bayes_basis.inference.pymc.ops import PointInside, stacked
+from bayes_basis.inference.levels import LEVEL, PROBABILITY, level_labels, variable_names
+from bayes_basis.inference.pymc.ops import PointInside, Wall, stacked
 from bayes_basis.matching import NROY
-from bayes_basis.parameters import Prior
+from bayes_basis.parameters import Choice, Prior
+from bayes_basis.parameters.joint import Dirichlet, Marginal
 
 _TRIALS = 128
 _INSIDE = 0.9  # share of jittered starts that must be inside; PyMC tries ten times
@@ -55,20 +57,45 @@ def restricted_variables(nroy: NROY) -> dict[str, Any]:
     """A variable for each parameter in the current model. They share one draw of the space."""
     point = floatX(PointInside(nroy)(stacked([pm.Uniform.dist(0.0, 1.0)]))[0])
     start, centre, scale = _safe_box(nroy)
-    return {
-        name: _variable(name, prior, point[j], start[j], Rescaled(prior, centre[j], scale[j]))
-        for j, (name, prior) in enumerate(nroy.space.priors.items())
-    }
+    space, variables = nroy.space, dict[str, Any]()
+    for j, (name, label) in enumerate(zip(space.names, variable_names(space), strict=True)):
+        prior = space.priors[name]
+        if isinstance(prior, Marginal):
+            given = [variables[each] for each in prior.joint.names[: prior.position]]
+            if prior.determined:
+                variables[name] = pm.Deterministic(name, 1 - sum(given))
+                continue
+        else:
+            given = []
+        transform = None if prior.discrete else Rescaled(prior, centre[j], scale[j])
+        variables[name] = _variable(label, prior, point[j], given, start[j], transform)
+        if isinstance(prior, Choice):
+            model = pm.modelcontext(None)
+            model.add_coord(dim := model.name_for(name) + LEVEL, level_labels(prior))
+            chosen = pt.eq(variables[name], np.arange(len(prior.levels))).astype("float64")
+            pm.Deterministic(name + PROBABILITY, chosen, dims=dim)
+    return variables
 
 
-def _variable(name: str, prior: Prior, draw: Any, start: float, transform: Rescaled) -> Any:
+def _variable(
+    name: str, prior: Prior, draw: Any, given: list[Any], start: float, transform: Rescaled | None
+) -> Any:
+    """One variable. Under a joint prior, its density is conditional on those that are `given`."""
+    dtype = "int64" if prior.discrete else draw.dtype
+
+    def logp(value: Any, draw: Any, *given: Any) -> Any:
+        if isinstance(prior, Marginal):
+            return prior.joint.conditional([*given, value], pt)
+        return pm.logp(prior.distribution(), value)
+
     return pm.CustomDist(
         name,
-        draw,
-        dist=lambda draw, size: draw.copy(),
-        logp=lambda value, draw: pm.logp(prior.distribution(), value),
+        draw.astype(dtype),
+        *given,
+        dist=lambda draw, *rest: draw.copy(),
+        logp=logp,
         # PyMC's own `initval` would stop `compute_log_likelihood` and every model transformation.
-        support_point=lambda variable, size, draw: pt.constant(start, dtype=draw.dtype),
+        support_point=lambda *arguments: pt.constant(np.array(start).astype(dtype)),
         default_transform=transform,
         class_name=prior.family,
     )
@@ -81,15 +108,19 @@ def _safe_box(nroy: NROY) -> tuple[Floats, Floats, Floats]:
     distances = np.sum((unit - np.median(unit, axis=0)) ** 2, axis=1)
     values, central = space.from_unit(unit), np.argsort(distances)[: _TRIALS // 4]
     best = central[nroy.score(values[central]).argmin()]
-    supports = [prior.support for prior in space.priors.values()]
+    # Samplers leave a discrete start as it is.
+    supports = [(-np.inf, np.inf) if p.discrete else p.support for p in space.priors.values()]
     free = np.column_stack(
         [_unbounded(x, *ends) for x, ends in zip(values.T, supports, strict=True)]
     )
-    scale, jitter = free.std(axis=0), rng.uniform(-1, 1, free.shape)
+    scale, jitter = free.std(axis=0) * ~space.discrete, rng.uniform(-1, 1, free.shape)
     for _ in range(50):
         trials = zip((free[best] + scale * jitter).T, supports, strict=True)
         trial = np.column_stack([_bounded(y, *ends) for y, ends in trials])
-        if np.mean(nroy.score(trial, 1.0) <= 1) >= _INSIDE:
+        for joint, own in space.joints.items():
+            if isinstance(joint, Dirichlet):
+                trial[:, own[-1]] = 1 - trial[:, own[:-1]].sum(axis=1)
+        if np.mean(Wall(nroy).score(trial, 1.0) <= 1) >= _INSIDE:
             break
         scale /= 2
     return values[best], free[best], scale

@@ -12,6 +12,7 @@ from bayes_basis._types import Seed
 from bayes_basis.emulators.prediction import MAX_VALUES
 from bayes_basis.inference.calibration import checked, sample_posterior, whole_seed
 from bayes_basis.inference.pymc.model_target import ModelTarget
+from bayes_basis.inference.pymc.ops import arguments_of
 from bayes_basis.inference.pymc.structure import Structure, evaluate
 from bayes_basis.inference.results import PRIOR_DRAWS, Result
 from bayes_basis.inference.samplers import Effort, draw
@@ -82,6 +83,11 @@ def _sample_model(structure: Structure, effort: Effort, rng: np.random.Generator
         structure.fields.items(), target.rows(chains.flat), strict=True
     ):
         result.add_fields(variable.name, node.op.observed, rows, structure.names(node), rng)
+    for node in structure.walls.values():
+        nroy = node.op.nroy
+        result.add_levels(nroy.space, [each.name for each in arguments_of(node) or []])
+        if failures := nroy.space.failures:
+            result.add_failures(failures.note, nroy.lost_to_failures, "prior")
     prior, points = structure.forward(PRIOR_DRAWS, rng)
     if len(points) > PRIOR_DRAWS / 10:
         result.add_prior(prior)

@@ -11,10 +11,12 @@ from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from bayes_basis._types import Floats
+from bayes_basis.inference.levels import variable_names
 from bayes_basis.inference.posterior import Posterior
 from bayes_basis.inference.pymc.likelihood import OTHER_DATA, field_likelihoods
 from bayes_basis.inference.pymc.ops import PointInside, Wall, arguments_of, nodes_of
 from bayes_basis.parameters import Prior
+from bayes_basis.parameters.widening import same_prior
 
 
 class Structure:
@@ -54,6 +56,15 @@ class Structure:
         return [each.name if each in self.model.unobserved_RVs else None for each in arguments]
 
     @cached_property
+    def discrete(self) -> dict[Any, Prior]:
+        """The prior of each variable of `Parameters` that is a switch or a whole number."""
+        priors: dict[Any, Prior] = {}
+        for node in self.walls.values():
+            pairs = zip(arguments_of(node) or [], node.op.nroy.space.priors.values(), strict=False)
+            priors |= {v: prior for v, prior in pairs if prior.discrete and v in self.sampled}
+        return priors
+
+    @cached_property
     def posterior(self) -> Posterior | None:
         """The same posterior without a graph, if the model is the one that `calibrate` samples."""
         model, walls = self.model, list(self.walls.values())
@@ -63,14 +74,19 @@ class Structure:
             return None
         (node,) = self.fields.values()
         observed, arguments = node.op.observed, arguments_of(node) or []
-        if set(arguments) != set(self.sampled) or tuple(self.names(node)) != observed.names:
-            return None
         space, within = observed.problem.space, walls[0].op.nroy if walls else None
+        names = (*variable_names(space), *observed.names[len(space.names) :])
+        free = {each for each in arguments if each in model.free_RVs}
+        if free != set(self.sampled) or tuple(self.names(node)) != names:
+            return None
+        if not (same_prior(within.space, space) if within else space.is_box):
+            return None
+        if within and not within.waves and within.space.failures is not space.failures:
+            return None
         variables = dict(zip(observed.names, arguments, strict=True))
         try:
             priors = {**space.priors, **observed.unknowns.priors}
             if within:
-                within.space.require_same(space)
                 own = [variables[name] for name in within.space.names]
                 if arguments_of(walls[0]) != own or not all(
                     nodes_of(PointInside, [v]) for v in own
@@ -80,7 +96,7 @@ class Structure:
             same = all(Prior(variables[name]) == prior for name, prior in priors.items())
         except (TypeError, ValueError):  # a variable is not one that `Prior` can hold
             return None
-        return Posterior(observed, within) if same else None
+        return Posterior(observed, within if within and within.waves else None) if same else None
 
     def forward(
         self, n: int, rng: np.random.Generator, fixed: Mapping[Any, Floats] | None = None
