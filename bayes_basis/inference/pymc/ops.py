@@ -11,6 +11,7 @@ from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op
 from pytensor.graph.traversal import ancestors
 from pytensor.link.numba.dispatch import numba_funcify
+from pytensor.scalar import Cast
 
 from bayes_basis._types import Floats
 from bayes_basis.emulators import Emulator
@@ -170,7 +171,15 @@ def nodes_of(
 def arguments_of(node: Any) -> list[Any] | None:
     """The scalars that were stacked into a node's input, if it was made in that way."""
     maker = node.inputs[0].owner
-    return list(maker.inputs) if maker and isinstance(maker.op, pt.basic.MakeVector) else None
+    if not (maker and isinstance(maker.op, pt.basic.MakeVector)):
+        return None
+    return [each.owner.inputs[0] if _is_cast(each) else each for each in maker.inputs]
+
+
+def _is_cast(variable: Any) -> bool:
+    """Whether stacking made this variable, from a whole number."""
+    op = getattr(variable.owner and variable.owner.op, "scalar_op", None)
+    return isinstance(op, Cast) and variable.name is None
 
 
 def stacked(scalars: Iterable[Any]) -> Any:
