@@ -95,8 +95,8 @@ def checked(
     constraints: Iterable[LinearConstraint] | LinearConstraint | None, priors: Mapping[str, Prior]
 ) -> tuple[LinearConstraint, ...]:
     """Return the constraints, unless they name no numeric parameter or leave nothing."""
-    listed = constraints if isinstance(constraints, Iterable) else [constraints]
-    result = () if constraints is None else tuple(listed)
+    given = () if constraints is None else constraints
+    result = tuple(given) if isinstance(given, Iterable) else (given,)
     for constraint in result:
         if not isinstance(constraint, LinearConstraint):
             raise TypeError(
@@ -137,7 +137,7 @@ def _has_room(constraints: Iterable[LinearConstraint], priors: Mapping[str, Prio
     whole = np.array([prior.discrete for prior in priors.values()])
     low, high = np.transpose([prior.quantile([0.01, 0.99]) for prior in priors.values()])
     origin, unit = np.where(whole, 0.0, low), np.where(whole, 1.0, high - low)
-    rows = []
+    rows: list[tuple[Any, Any, Any]] = []
     for constraint in constraints:
         weights = np.array([constraint.coefficients.get(name, 0.0) for name in names])
         size = abs(weights) @ unit

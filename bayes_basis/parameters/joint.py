@@ -167,7 +167,7 @@ def split(names: tuple[str, ...], variable: Any) -> list[Prior]:
 
     log = isinstance(getattr(variable.owner.op, "scalar_op", None), Exp)
     node = variable.owner.inputs[0].owner if log else variable.owner
-    op = getattr(node, "op", None)
+    op: Any = getattr(node, "op", None)
     if not hasattr(op, "dist_params") or (log and not isinstance(op, pm.MvNormal)):
         raise _unknown(what, variable)
     arguments = constants(node, what)

@@ -128,7 +128,9 @@ class Prior:
             return variable
         keywords = zip(_FAMILIES[self.family].keywords, self.arguments, strict=True)
         # PyMC picks a one-sided transform only where the other bound is left out.
-        finite = {key: np.float64(value) for key, value in keywords if np.isfinite(value)}
+        finite: dict[str, Any] = {
+            key: np.float64(value) for key, value in keywords if np.isfinite(value)
+        }
         if self.discrete:
             finite |= {
                 key: np.int64(finite[key]) for key in finite.keys() & {"lower", "upper", "n"}

@@ -118,7 +118,9 @@ def _holds(outer: Prior, inner: Prior) -> bool:
     if isinstance(outer, Choice) or isinstance(inner, Choice):
         if not (isinstance(outer, Choice) and isinstance(inner, Choice)):
             return False
-        return bool(np.isfinite(inner.recode(np.arange(len(inner.levels)), outer)).all())
+        return bool(
+            np.isfinite(inner.recode(np.arange(len(inner.levels), dtype=float), outer)).all()
+        )
     ends = np.array([outer.support, inner.support])
     if (ends[0] == ends[1]).all():
         ends = np.array([prior.quantile([TAIL, 1 - TAIL]) for prior in (outer, inner)])

@@ -111,7 +111,7 @@ class Domain:
     @cached_property
     def _failures(self) -> list[Failures]:
         """What is known of failures, unless the region of `within` already allows for it."""
-        own, earlier = self.space.failures, self._earlier and self._earlier.space.failures
+        own, earlier = self.space.failures, self._earlier.space.failures if self._earlier else None
         if own and earlier and earlier.includes(own):
             own = None
         wanted = [own, earlier if self.risk < SURE else None] if self.risk <= 1 else []
