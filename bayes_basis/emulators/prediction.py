@@ -110,8 +110,8 @@ class FieldEmulator(FieldModel):
         """How the mean field shifts with each parameter: E[f | xⱼ] − E[f], on the emulated scale.
 
         The result has the dimensions `parameter` and `prior_quantile`, with `n_values` evenly
-        spaced quantiles whose values are the coordinate `parameter_value`. The other parameters
-        are averaged over `n` points of their priors.
+        spaced quantiles whose values are the coordinate `parameter_value`, or `parameter_label` for
+        a `Choice`. The other parameters are averaged over `n` points of their prior given xⱼ.
         """
         check_count("n_values", n_values)
         check_count("n", n)

@@ -103,7 +103,8 @@ class Validation:
         """
         true, sd = self._table("true"), self._table("sd").to_numpy()
         errors = (true - self._table("predicted")).to_numpy()
-        return local_bias(self.ensemble.design, true, errors, sd, self._groups)
+        design = pd.DataFrame(self.ensemble.values, columns=list(self.ensemble.space.columns))
+        return local_bias(design, true, errors, sd, self._groups)
 
     @cached_property
     def problems(self) -> tuple[str, ...]:
@@ -129,8 +130,12 @@ class Validation:
             )
         worst = self.bias[self.bias["flagged"]].sort_values("p_value").reset_index()
         for row in worst.drop_duplicates("input").head(_MOST_NAMED).to_dict("records"):
+            where = f"between {row['lower']:.4g} and {row['upper']:.4g}"
+            if choice := self.ensemble.space.choices.get(row["input"]):
+                levels = choice.levels[round(row["lower"]) : round(row["upper"]) + 1]
+                where = " or ".join(map(str, levels))
             found.append(
-                f"Where {row['input']} is between {row['lower']:.4g} and {row['upper']:.4g}, "
+                f"Where {row['input']} is {where}, "
                 f"{noun} {row['vector']} is predicted too "
                 f"{'low' if row['mean_error'] > 0 else 'high'}, by {abs(row['mean_error']):.1f} "
                 "standard deviations on average. Add runs there."

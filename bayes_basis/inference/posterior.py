@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayes_basis._types import Floats
-from bayes_basis.inference.levels import variable_names
 from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.samplers import Target
 from bayes_basis.matching import NROY
+from bayes_basis.parameters.levels import variable_names
 from bayes_basis.parameters.space import EDGE
 from bayes_basis.problem import Domain
 from bayes_basis.problem.domain import POPULATION

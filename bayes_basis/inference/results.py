@@ -12,11 +12,11 @@ import xarray as xr
 from bayes_basis._display import percent
 from bayes_basis._messages import warn
 from bayes_basis._types import Floats, Ints
-from bayes_basis.inference.levels import INDEX, with_levels
 from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.record import GROUP, record_of
 from bayes_basis.inference.samplers import Chains
 from bayes_basis.parameters import Choice, ParameterSpace
+from bayes_basis.parameters.levels import INDEX, with_levels
 
 PRIOR_DRAWS = 500
 SHOWN_CELLS = 2000  # in the groups for predictive checks

@@ -82,14 +82,15 @@ class Failures:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The parameters and controls that failures more likely than not depend on."""
+        """The parameters and controls that failures probably depend on, the surest first."""
         faces, draws = self.shapes.faces, self.shapes.owners[:, 0]
         read = np.zeros((len(self.shapes.rates), len(self.space.columns)), bool)
         for m, inputs in enumerate(faces[:, INPUT:].T.astype(int)):
             used = faces[:, COUNT] > m
             read[draws[used], self.space.input_columns[inputs[used]]] = True
         shares = read.mean(axis=0)
-        return tuple(np.array(self.space.columns)[shares >= min(0.6, shares.max())].tolist())
+        order = np.argsort(-shares.round(1), kind="stable")
+        return tuple(self.space.columns[j] for j in order if shares[j] >= min(0.6, shares.max()))
 
     @cached_property
     def note(self) -> str:

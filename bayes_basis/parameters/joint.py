@@ -164,6 +164,7 @@ def split(names: tuple[str, ...], variable: Any) -> list[Prior]:
         raise _unknown(what, variable)
     import pymc as pm
     from pytensor.scalar import Exp
+    from pytensor.tensor.random.op import RandomVariable
 
     log = isinstance(getattr(variable.owner.op, "scalar_op", None), Exp)
     node = variable.owner.inputs[0].owner if log else variable.owner
@@ -176,10 +177,13 @@ def split(names: tuple[str, ...], variable: Any) -> list[Prior]:
             f"Expected a prior on {len(names)} numbers for {what}, got one of shape {shape}."
         )
     joint: Joint
-    if op.ndim_supp == 0:
+    if isinstance(op, RandomVariable) and op.ndim_supp == 0:
         columns = zip(*(np.broadcast_to(each, shape) for each in arguments), strict=True)
         parts = zip(names, columns, strict=True)
-        return [Prior(op(*column), repr(name)) for name, column in parts]
+        return [
+            Prior(op.make_node(node.inputs[0], None, *column).outputs[1], repr(name))
+            for name, column in parts
+        ]
     if isinstance(op, pm.Dirichlet):
         if not (arguments[0] > 0).all():
             raise ValueError(f"Expected positive concentrations for {what}, got {arguments[0]}.")

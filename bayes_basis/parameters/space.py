@@ -22,8 +22,7 @@ from bayes_basis.search.cube import EDGE as EDGE
 from bayes_basis.search.cube import fill_cube as fill_cube
 from bayes_basis.search.region import Region
 
-CONSTRAINED = 0.25
-"""The `contraction` from which a parameter counts as learned."""
+_SAMPLE = 2**14  # points that stand for the prior in summaries and figures
 
 TAIL = 0.005
 """The prior mass left beyond an unbounded end of a parameter's working range."""
@@ -299,6 +298,20 @@ class ParameterSpace:
             )
         return self.region.sample(n, rng)
 
+    @cached_property
+    def sample(self) -> Floats:
+        """Values that stand for the prior under its constraints. They are the same every time."""
+        return self.from_unit(self.sample_unit(_SAMPLE, np.random.default_rng(0)))
+
+    @cached_property
+    def groups(self) -> Ints:
+        """A number for each parameter, shared by those that the prior or constraints tie."""
+        groups = np.arange(len(self.names))
+        for tie in (*self.joints, *self.constraints):
+            tied = groups[self.positions(tie.names)]
+            groups[np.isin(groups, tied)] = tied.min()
+        return groups
+
     def _score_unit(self, unit: Floats, /, stop: float) -> Floats:
         return self.violation(self.from_unit(unit))
 
@@ -318,11 +331,6 @@ class ParameterSpace:
         bounds = np.array([p.arguments if p.family == "Uniform" else (0.0, 1.0) for p in priors])
         others = [(j, prior) for j, prior in enumerate(priors) if prior.family != "Uniform"]
         return bounds[:, 0], bounds[:, 1], others
-
-
-def contraction(unit: Floats) -> Floats:
-    """Return the share of each parameter's prior variance that a sample of its quantiles lacks."""
-    return np.asarray(1 - 12 * unit.var(axis=0)).clip(0)
 
 
 def _check_logarithm(name: str, prior: Prior | tuple[float, float]) -> None:

@@ -60,6 +60,13 @@ def covers(earlier: ParameterSpace, later: ParameterSpace, values: Floats) -> Bo
     return covered
 
 
+def share_uncovered(earlier: ParameterSpace, later: ParameterSpace) -> float:
+    """Return the share of the prior of `later` that a design for `earlier` did not reach."""
+    if len(later.names) > len(earlier.names):
+        return 1.0
+    return 1 - float(covers(earlier, later, convert(later.sample, later, earlier)).mean())
+
+
 def widest(spaces: Sequence[ParameterSpace]) -> ParameterSpace:
     """Return the space of pooled waves: every parameter, each under its widest prior.
 

@@ -6,6 +6,7 @@ of a field, such as ``{"time": 10}``.
 
 from ._basis import basis_vectors, coefficients, reconstruction, truncation
 from ._calibration import marginals, pairs, ranks, traces
+from ._failures import failures
 from ._fields import draws, posterior_fields
 from ._lattice import lattice
 from ._matching import cutoff, outputs, waves
@@ -20,6 +21,7 @@ __all__ = [
     "cutoff",
     "draws",
     "errors",
+    "failures",
     "lattice",
     "left_out",
     "main_effects",

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -16,6 +17,7 @@ from bayes_basis._messages import listing
 from bayes_basis._types import Floats
 from bayes_basis.matching import NROY
 from bayes_basis.parameters import ParameterSpace
+from bayes_basis.parameters.levels import variable_names
 from bayes_basis.parameters.space import Points, as_names
 from bayes_basis.plots._lattice import (
     MARK,
@@ -41,11 +43,12 @@ from bayes_basis.plots._style import (
     plain,
     styled,
 )
-from bayes_basis.plots._survey import Bins, survey
+from bayes_basis.plots._survey import Bins, prior_mass, survey
 from bayes_basis.plots._views import check_names
 
 _MOST_POINTS = 1500
 _MOST_TRACES = 16
+_MOST_LABELLED = 6  # bars that have room for their numbers
 
 
 @styled
@@ -66,20 +69,13 @@ def marginals(
     for ax, j in zip(axes, shown, strict=True):
         both = with_point(np.append(kept[:, j], draws[:, j]), point, j)
         bins = Bins.over(space, j, 200, both if zoom else None)
-        scale = np.log if space.log[j] else np.asarray
-        step = np.ptp(scale(bins.edges)) / len(bins.mass)
-        ax.stairs(bins.mass / step, bins.edges, baseline=None, color=GREY, ls="--", label="prior")
-        for values, colour, label in [(kept, BLUE, "not ruled out"), (draws, ORANGE, "posterior")]:
-            x, density = _density(scale(values[:, j]), scale(bins.edges[[0, -1]]))
-            x = np.exp(x) if space.log[j] else x
-            ax.plot(x, density, color=colour, label=label)
-        ax.fill_between(x, density, color=ORANGE, alpha=0.25, linewidth=0)
+        (_bars if space.discrete[j] else _curves)(ax, space, bins, kept[:, j], draws[:, j])
         if point:
             ax.axvline(point[j], color=INK, linewidth=1, label="reference")
         ax.set(xlim=bins.edges[[0, -1]], ylim=(0, None), yticks=[])
         ax.set_xlabel(plain(space.names[j]) + " (zoomed)" * bins.zoomed)
         ax.spines["left"].set_visible(False)
-        parameter_axis(ax, space.log[j], ticks=4 if len(shown) > 2 else 6)
+        parameter_axis(ax, space, j, ticks=4 if len(shown) > 2 else 6)
     legend(figure)
     return figure
 
@@ -106,6 +102,7 @@ def pairs(
     size = 4 if len(shown) <= 6 else 2
     for values, colour in [(kept, BLUE), (draws, ORANGE)]:
         few = values[:: -(-len(values) // _MOST_POINTS), shown]
+        few = few + space.discrete[shown] * np.random.default_rng(0).uniform(-0.3, 0.3, few.shape)
         for row, each in enumerate(bins):
             counts = np.histogram(values[:, each.position], each.edges)[0].astype(float)
             silhouette(
@@ -156,13 +153,13 @@ def scalars(posterior: xr.Dataset) -> list[str]:
 
 def parameter_draws(idata: xr.DataTree, space: ParameterSpace) -> Floats:
     """The (draws, d) posterior of the parameters."""
-    posterior = posterior_of(idata)
-    if missing := [name for name in space.names if name not in scalars(posterior)]:
+    posterior, names = posterior_of(idata), variable_names(space)
+    if missing := [name for name in names if name not in scalars(posterior)]:
         raise ValueError(
             f"Expected the posterior to hold the parameters {listing(missing)}, but got "
             f"{listing(posterior.data_vars)}. Pass the calibration that goes with this NROY space."
         )
-    return np.column_stack([posterior[name].to_numpy().ravel() for name in space.names])
+    return np.column_stack([posterior[name].to_numpy().ravel() for name in names]).astype(float)
 
 
 def _gather(
@@ -171,8 +168,39 @@ def _gather(
     expect(nroy, NROY, "bb.history_match")
     space = nroy.space
     draws, kept = parameter_draws(idata, space), space.from_unit(survey(nroy).unit)
-    shown = choose(space, parameters, space.to_unit(draws))
+    shown = choose(space, parameters, draws)
     return space, draws, kept, shown, read_point(reference, space, shown)
+
+
+def _curves(ax: Axes, space: ParameterSpace, bins: Bins, kept: Floats, draws: Floats) -> None:
+    """The three densities of a continuous parameter."""
+    log = space.log[bins.position]
+    scale = np.log if log else np.asarray
+    step = np.ptp(scale(bins.edges)) / len(bins.mass)
+    prior = prior_mass(space, [bins])
+    ax.stairs(prior / step, bins.edges, baseline=None, color=GREY, ls="--", label="prior")
+    for values, colour, label in [(kept, BLUE, "not ruled out"), (draws, ORANGE, "posterior")]:
+        x, density = _density(scale(values), scale(bins.edges[[0, -1]]))
+        x = np.exp(x) if log else x
+        ax.plot(x, density, color=colour, label=label)
+    ax.fill_between(x, density, color=ORANGE, alpha=0.25, linewidth=0)
+
+
+def _bars(ax: Axes, space: ParameterSpace, bins: Bins, kept: Floats, draws: Floats) -> None:
+    """The three probabilities of each level."""
+    left, width = bins.edges[:-1], np.diff(bins.edges)
+    prior = prior_mass(space, [bins])
+    ax.hlines(prior, left + 0.05 * width, left + 0.95 * width, GREY, "--", label="prior")
+    for values, start, colour, label in [
+        (kept, 0.12, BLUE, "not ruled out"),
+        (draws, 0.5, ORANGE, "posterior"),
+    ]:
+        shares = np.histogram(values, bins.edges)[0] / len(values)
+        bars = ax.bar(left + start * width, shares, 0.38 * width, align="edge", color=colour)
+        ax.plot([], [], color=colour, label=label)
+    if len(left) <= _MOST_LABELLED:
+        ax.bar_label(bars, [f"{share:.0%}" for share in shares], size=8)
+        ax.margins(y=0.15)
 
 
 def _density(values: Floats, window: Floats) -> tuple[Floats, Floats]:

@@ -19,7 +19,8 @@ from bayes_basis._display import percent
 from bayes_basis._types import Floats
 from bayes_basis.matching import NROY
 from bayes_basis.parameters import ParameterSpace
-from bayes_basis.parameters.space import EDGE, Points, as_names, read_columns
+from bayes_basis.parameters.spread import variance_left
+from bayes_basis.parameters.tables import Points, as_names, read_columns
 from bayes_basis.plots._style import (
     BLUE,
     BLUES,
@@ -37,6 +38,7 @@ from bayes_basis.plots._style import (
 )
 from bayes_basis.plots._survey import Bins, least_scores, shares, survey
 from bayes_basis.plots._views import check_names
+from bayes_basis.search.cube import EDGE
 
 type Names = str | Sequence[str] | None
 
@@ -71,14 +73,14 @@ def lattice(
     """
     expect(nroy, NROY, "bb.history_match")
     space, unit = nroy.space, survey(nroy).unit
-    shown = choose(space, parameters, unit)
-    point, values = read_point(reference, space, shown), space.from_unit(unit)
+    shown = choose(space, parameters, values := space.from_unit(unit))
+    point = read_point(reference, space, shown)
     count = 20 if len(shown) <= 4 else 16 if len(shown) <= 7 else 12
     bins = [
         Bins.over(space, j, count, with_point(values[:, j], point, j) if zoom else None)
         for j in shown
     ]
-    if len(space.names) == 1:
+    if len(space.names) == 1 and not space.discrete[0]:
         return _profile(nroy, bins[0], point)
 
     figure, axes = square(space, bins, top=1.0)
@@ -123,10 +125,10 @@ def lattice(
     return figure
 
 
-def choose(space: ParameterSpace, parameters: Names, unit: Floats) -> list[int]:
-    """The positions of the named parameters, or else of those in which `unit` varies least."""
+def choose(space: ParameterSpace, parameters: Names, values: Floats) -> list[int]:
+    """The positions of the named parameters, or else of those in which `values` vary least."""
     if parameters is None:
-        return sorted(np.argsort(unit.var(axis=0))[:MAX_PARAMETERS].tolist())
+        return sorted(np.argsort(variance_left(space, values))[:MAX_PARAMETERS].tolist())
     names = list(dict.fromkeys(as_names(parameters)))
     check_names(names, space.names, "parameters")
     if len(names) > 2 * MAX_PARAMETERS:
@@ -141,7 +143,7 @@ def read_point(point: Points | None, space: ParameterSpace, shown: list[int]) ->
     """The reference's values by the parameters' positions: none, if there is no reference."""
     if point is None:
         return {}
-    values = read_columns(point, [space.names[j] for j in shown])
+    values = read_columns(point, [space.names[j] for j in shown], space.choices)
     if len(values) != 1:
         raise ValueError(f"Expected one point as `reference`, but got {len(values)}.")
     if (values[0, space.log[shown]] <= 0).any():
@@ -180,8 +182,9 @@ def square(
                 ax.set_ylim(0, 1.3)
             else:
                 ax.set(**{f"{which}lim": each.edges[[0, -1]]})
-                parameter_axis(ax, space.log[each.position], which, 5 if n <= 5 else 4)
-                _clear_ends(axis)
+                parameter_axis(ax, space, each.position, which, 5 if n <= 5 else 4)
+                if not space.discrete[each.position]:
+                    _clear_ends(axis)
             if outer and (which == "x" or row):
                 axis.set_label_text(_fit(name, side / n) + "\n(zoomed)" * each.zoomed, size=8.5)
             else:
@@ -252,6 +255,6 @@ def _profile(nroy: NROY, bins: Bins, point: dict[int, float]) -> Figure:
     ax.set(xlim=bins.edges[[0, -1]], ylim=(0, 1.05 * np.clip(scores.max(), 1.2, 6)))
     ax.set_xlabel(plain(space.names[0]) + " (zoomed)" * bins.zoomed)
     ax.set_ylabel("implausibility (cutoff = 1)")
-    parameter_axis(ax, space.log[0], ticks=7)
+    parameter_axis(ax, space, 0, ticks=7)
     legend(figure)
     return figure

@@ -127,7 +127,9 @@ def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
 
 def _new_runs(nroy: NROY, target: Alignment) -> Iterator[tuple[int, Ensemble, Ints, Alignment]]:
     """For each wave that has the cells of `target`: its number, and the runs no earlier one had."""
-    seen: set[bytes] = set()
+    seen: set[tuple[object, ...]] = set()
+    designs = [wave.emulator.ensemble.design for wave in nroy.waves]
+    shared = [name for name in designs[0] if all(name in each for each in designs)]
     observations, last = nroy.observations.first_experiment(), nroy.emulator.ensemble
     for number, wave in enumerate(nroy.waves, 1):
         ensemble = wave.emulator.ensemble
@@ -141,7 +143,7 @@ def _new_runs(nroy: NROY, target: Alignment) -> Iterator[tuple[int, Ensemble, In
         ]
         if cells[0] != cells[1]:
             continue
-        keys = [row.tobytes() for row in nroy.space.values(ensemble.design)]
+        keys = list(ensemble.design[shared].itertuples(index=False, name=None))
         if rows := [i for i, key in enumerate(keys) if key not in seen]:
             yield number, ensemble, np.array(rows), alignment
         seen.update(keys)

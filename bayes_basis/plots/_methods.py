@@ -47,9 +47,12 @@ def methods(
     table, space = comparison.table, comparison.space
     if not comparison.samples:
         raise ValueError("Every method was refused, so there is nothing to draw. See `.refusals`.")
-    samples = {table.index.get_loc(k): v.to_numpy() for k, v in comparison.samples.items()}
+    samples = {
+        table.index.get_loc(k): space.values(v, controls=False)
+        for k, v in comparison.samples.items()
+    }
     pooled = np.vstack(list(samples.values()))
-    shown, scored = choose(space, parameters, space.to_unit(pooled)), table["crps"].notna().any()
+    shown, scored = choose(space, parameters, pooled), table["crps"].notna().any()
     point = read_point(reference, space, shown)
     figure, axes = panels(len(shown) + 2 * scored, height=2.1, sharey=True)
 
@@ -62,8 +65,8 @@ def methods(
             ax.axvline(point[j], color=INK, linewidth=1, zorder=1, label="reference")
         ends = with_point(np.quantile(pooled[:, j], [0.005, 0.995]), point, j)
         bins = Bins.over(space, j, 1, ends if zoom else None)
-        ax.set(xlim=bins.edges, xlabel=plain(space.names[j]) + " (zoomed)" * bins.zoomed)
-        parameter_axis(ax, space.log[j])
+        ax.set(xlim=bins.edges[[0, -1]], xlabel=plain(space.names[j]) + " (zoomed)" * bins.zoomed)
+        parameter_axis(ax, space, j)
     if scored:
         _scores(axes[-2], table["crps"].to_numpy(), "held-out CRPS (less is better)")
         axes[-2].set_xlim(0, 1.15 * table["crps"].max())

@@ -1,13 +1,18 @@
 """Figures of which parameters move the field."""
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from bayes_basis.data.layout import Labelled
 from bayes_basis.emulators import FieldEmulator
 from bayes_basis.emulators.sensitivity import Controls, SobolIndices
+from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.tables import as_names
 from bayes_basis.plots._style import (
     BLUE,
@@ -20,9 +25,9 @@ from bayes_basis.plots._style import (
     stack,
     styled,
 )
-from bayes_basis.plots._views import MAX_FIELDS, At, Fields, check_names, views
+from bayes_basis.plots._views import MAX_FIELDS, At, Fields, View, check_names, views
 
-_MOST_BARS, _MOST_EFFECTS = 25, 4
+_MOST_BARS, _MOST_EFFECTS, _MOST_KEYS = 25, 4, 8
 
 
 @styled
@@ -59,7 +64,8 @@ def main_effects(
     """How each field shifts with a parameter, the others being averaged over their priors.
 
     Curves are drawn at five of its prior quantiles, 10% to 90%, and a map is the change from the
-    first to the last. By default the parameters are the four with the largest effects.
+    first to the last. A `Choice` has a curve for each level. By default the parameters are the four
+    with the largest effects.
     """
     expect(emulator, FieldEmulator, "bb.fit_emulator")
     names, shown = emulator.ensemble.space.names, views(emulator.ensemble.layout, fields, at)
@@ -74,16 +80,20 @@ def main_effects(
 
     figure, axes = stack([len(chosen)] * len(shown), [view.height(len(chosen)) for view in shown])
     colours = ScalarMappable(Normalize(0, 1), "cividis")
-    levels = labelled["prior_quantile"].to_numpy()
+    levels, space = labelled["prior_quantile"].to_numpy(), emulator.ensemble.space
+    if rarest := [space.choices[names[j]].p.min() for j in chosen if names[j] in space.choices]:
+        by_level = emulator.main_effects(min(int(1 / min(rarest)) + 1, 100), controls=controls)
     for view, each, row in zip(shown, effects, axes, strict=True):
         if view.spatial:
-            changes = {plain(names[j]): each[j, -1] - each[j, 0] for j in chosen}
+            changes = {_title(labelled, space, j): each[j, -1] - each[j, 0] for j in chosen}
             view.maps(row, changes, f"change in {view.emulated_label}", signed=True)
             continue
         for j, ax in zip(chosen, row, strict=True):
+            if names[j] in space.choices:
+                _level_lines(ax, view, by_level, j)
             for level, effect in zip(levels, each[j], strict=True):
-                label = f"{level:.0%} quantile"
-                view.lines(ax, effect, label, color=colours.to_rgba(level))
+                if names[j] not in space.choices:
+                    view.lines(ax, effect, f"{level:.0%} quantile", color=colours.to_rgba(level))
             ax.set_title(plain(names[j]))
             if ax is not row[0]:
                 ax.sharey(row[0])
@@ -91,3 +101,24 @@ def main_effects(
         row[0].set_ylabel(f"shift in {view.emulated_label}")
     legend(figure)
     return figure
+
+
+def _title(effects: Labelled, space: ParameterSpace, j: int) -> str:
+    """What a map shows the change of."""
+    if (name := space.names[j]) not in space.choices:
+        return plain(name)
+    first, *_, last = effects["parameter_label"].to_numpy()[:, j]
+    return plain(f"{name}: {first} to {last}")
+
+
+def _level_lines(ax: Axes, view: View, effects: Labelled, j: int) -> None:
+    """A curve for each level of a switch, with a key of its own if there is room."""
+    curves = dict(
+        zip(effects["parameter_label"].to_numpy()[:, j], view.read(effects, 2)[j], strict=True)
+    )
+    keys = []
+    for k, (label, curve) in enumerate(curves.items()):
+        view.lines(ax, curve, color=(colour := colormaps["tab10"](k % 10)))
+        keys.append(Line2D([], [], color=colour, label=plain(label)))
+    if len(keys) <= _MOST_KEYS:
+        ax.legend(handles=keys, fontsize=7)

@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from bayes_basis.parameters import ParameterSpace
+
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, RED, SKY, PINK = PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7",
@@ -144,15 +146,25 @@ def legend(figure: Figure) -> None:
         figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)
 
 
-def parameter_axis(ax: Axes, log: bool, which: str = "x", ticks: int = 4) -> None:
-    """Scale and tick an axis for a parameter, with few and short labels."""
+def parameter_axis(
+    ax: Axes, space: ParameterSpace, j: int, which: str = "x", ticks: int = 4
+) -> None:
+    """Scale and tick an axis for column `j` of `space`, with few and short labels."""
     axis: Axis = getattr(ax, f"{which}axis")
-    low, high = axis.get_view_interval()
+    if choice := space.choices.get(space.columns[j]):
+        labels = [plain(str(level)) for level in choice.levels]
+        step = -(-len(labels) // (3 * ticks))
+        axis.set_ticks(range(0, len(labels), step), labels[::step])
+        if which == "x" and sum(len(label) + 1 for label in labels[::step]) > 6 * ticks:
+            axis.set_tick_params(labelrotation=90)
+        return
+    (low, high), log = axis.get_view_interval(), space.log[j]
     if log:
         ax.set(**{f"{which}scale": "log"})
         axis.set_minor_locator(NullLocator())
     wide = log and high > 30 * low
-    even = MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10])
+    whole = j < len(space.names) and bool(space.discrete[j])
+    even = MaxNLocator(ticks + whole, steps=[1, 2, 2.5, 5, 10], integer=whole)
     axis.set_major_locator(LogLocator(numticks=ticks + 1) if wide else even)
     axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
 

@@ -67,23 +67,25 @@ def errors(validation: Validation) -> Figure:
     They should lie between −2 and 2, mostly, and show no trend.
     """
     expect(validation, Validation, _SOURCE)
-    space, design = validation.ensemble.space, validation.ensemble.design
+    space, design = validation.ensemble.space, validation.ensemble.values
     values = validation.standardised_errors.to_numpy()
     far, flagged = np.abs(values) > 3, validation.bias.query("flagged").reset_index()
     crowd: dict[str, Any] = (
         {"alpha": 0.4, "ms": 4} if values.size > 300 else {"alpha": 0.8, "ms": 7}
     )
     figure, axes = panels(len(space.columns), 1.9, sharey=True)
-    for ax, name, log in zip(axes, space.columns, space.log, strict=True):
-        x = np.broadcast_to(design[[name]].to_numpy(), values.shape)
+    for j, (ax, name) in enumerate(zip(axes, space.columns, strict=True)):
+        x = np.broadcast_to(design[:, [j]], values.shape)
         ax.plot(x[~far], values[~far], ".", color=BLUE, mew=0, rasterized=True, **crowd)
         ax.plot(x[far], values[far], "x", color=RED, markersize=4, label="beyond 3 sd")
         for level in (-Z95, Z95):
             ax.axhline(level, color=GREY, linestyle="--", linewidth=0.8, label="95% interval")
         for row in flagged[flagged["input"] == name].nsmallest(1, "p_value").to_dict("records"):
-            ax.axvspan(row["lower"], row["upper"], color=RED, alpha=0.12, lw=0, label="biased")
+            half = 0.4 * (name in space.choices)
+            ends = row["lower"] - half, row["upper"] + half
+            ax.axvspan(*ends, color=RED, alpha=0.12, lw=0, label="biased")
         ax.set_xlabel(plain(name))
-        parameter_axis(ax, log)
+        parameter_axis(ax, space, j)
     figure.supylabel("(true − predicted) / sd")
     legend(figure)
     return figure

@@ -14,7 +14,8 @@ from bayes_basis.emulators.validation import Validation
 from bayes_basis.matching import NROY
 from bayes_basis.matching.planning import outlook
 from bayes_basis.matching.wave import BasisWave
-from bayes_basis.parameters.space import CONSTRAINED, contraction
+from bayes_basis.parameters.levels import variable_names
+from bayes_basis.parameters.spread import CONSTRAINED, contraction
 from bayes_basis.plots._calibration import parameter_draws, posterior_of, scalars
 from bayes_basis.plots._survey import survey
 from bayes_basis.problem import Domain, EmptyNROYError, TerminalCaseError
@@ -118,7 +119,9 @@ def convergence(idata: xr.DataTree | None, table: pd.DataFrame | None, nroy: NRO
         return Answer(question, "neutral", "Not run", "No calibration was given to this report.")
     draws = parameter_draws(idata, nroy.space)
     if "log_prior" in idata.children:
-        table = table[table.index.isin([*idata["log_prior"].data_vars, *nroy.space.names])]
+        table = table[
+            table.index.isin([*idata["log_prior"].data_vars, *variable_names(nroy.space)])
+        ]
     rhat, ess = table["R-hat"].max(skipna=False), table["bulk ESS"].min(skipna=False)
     statistics: Any = idata.children.get("sample_stats", {})
     divergent = float(statistics["diverging"].mean()) if "diverging" in statistics else 0.0
@@ -126,7 +129,7 @@ def convergence(idata: xr.DataTree | None, table: pd.DataFrame | None, nroy: NRO
         f"In {count(len(draws), 'draw')}, the worst R-hat is {rhat:.3f} (at most {MAX_RHAT} is "
         f"good), the least effective sample size is {ess:,.0f}, and {percent(divergent)} diverged."
     )
-    moving = set(nroy.space.names) <= set(table.index)
+    moving = set(np.array(nroy.space.names)[~nroy.space.discrete]) <= set(table.index)
     if not moving or Convergence(rhat, ess, divergent).faults(len(draws)):
         return Answer(question, "bad", "No", f"{detail} Do not use these draws.")
     some = nroy.space.frame(draws[:: -(-len(draws) // _CHECKED)])
@@ -140,19 +143,25 @@ def estimates(nroy: NROY, idata: xr.DataTree | None) -> pd.DataFrame:
     """Each parameter under the posterior, or else in the NROY space, then any other scalars."""
     space = nroy.space
     values = space.from_unit(survey(nroy).unit) if idata is None else parameter_draws(idata, space)
-    unit, table = space.to_unit(values), space.frame(values)
+    unit, table = space.quantiles(values), pd.DataFrame(values, columns=list(space.names))
     if idata is not None:
         posterior = posterior_of(idata)
-        for name in [name for name in scalars(posterior) if name not in space.names]:
+        for name in [name for name in scalars(posterior) if name not in variable_names(space)]:
             table[name] = posterior[name].to_numpy().ravel().astype(float)
     table = table.quantile([0.05, 0.5, 0.95]).T.set_axis(["5%", "median", "95%"], axis=1)
     columns = {
         "prior": list(map(str, space.priors.values())),
-        "contraction": contraction(unit),
+        "contraction": contraction(space, values),
         # In sds from the median: 1.7 for a flat density, 0.7 for one that rises exponentially.
         "edge": (0.5 - np.abs(np.median(unit, axis=0) - 0.5)) / unit.std(axis=0).clip(1e-300),
     }
-    return table.join(pd.DataFrame(columns, list(space.names)))
+    own = pd.DataFrame(columns, list(space.names)).assign(levels="")
+    own.loc[space.discrete, "edge"] = np.inf  # To settle on the last level is no sign of trouble.
+    for j, name in enumerate(space.names):
+        if name in space.choices:
+            shares = pd.Series(space.choices[name].labels(values[:, j])).value_counts(True)
+            own.loc[name, "levels"] = names(f"{k}: {percent(p)}" for k, p in shares.items())
+    return table.join(own)
 
 
 def learning(table: pd.DataFrame, calibrated: bool, usable: bool) -> Answer:
@@ -169,7 +178,8 @@ def learning(table: pd.DataFrame, calibrated: bool, usable: bool) -> Answer:
     if len(pressed := table.index[table["edge"] < 1]):
         detail += (
             f" Pressed against an end of the prior: {names(pressed)}. The prior may be too narrow, "
-            "or the parameter may be making up for a discrepancy."
+            "or the parameter may be making up for a discrepancy. To widen it, add runs from "
+            "bb.design(wider, n, existing=ensemble) and pool them."
         )
     return Answer(question, "caution" if len(pressed) else "neutral", short, detail)
 
@@ -190,4 +200,6 @@ def presentable(table: pd.DataFrame) -> pd.DataFrame:
             },
             "variance removed": "" if pd.isna(row["edge"]) else percent(row["contraction"]),
         }
+        if isinstance(row["levels"], str) and row["levels"]:
+            rows[name] |= {"5%": "", "median": row["levels"], "95%": ""}
     return pd.DataFrame.from_dict(rows, "index")

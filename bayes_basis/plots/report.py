@@ -22,6 +22,7 @@ from bayes_basis.io.writing import PathLike, destination, write_atomically
 from bayes_basis.matching import NROY
 from bayes_basis.parameters.space import Points
 from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
+from bayes_basis.plots._failures import failures
 from bayes_basis.plots._lattice import MAX_PARAMETERS, lattice, read_point
 from bayes_basis.plots._style import DPI, expect
 from bayes_basis.plots._views import MAX_FIELDS
@@ -185,6 +186,12 @@ def _before_sampling(
         yield _Entry("Emulator", partial(check, validation), title, caption)
 
     section = "History matching"
+    if learned := nroy.space.failures:
+        caption = (
+            f"{learned.note} Leaving out where they surely fail removed "
+            f"{_display.percent(nroy.lost_to_failures)} of what the waves kept."
+        )
+        yield _Entry(section, partial(failures, nroy), "Where the simulator fails", caption)
     yield _Entry(
         section,
         partial(lattice, nroy, reference=reference),

@@ -1,15 +1,16 @@
 """How many runs each wave gets, and where they go."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_basis._messages import check_count
+from bayes_basis.data import Ensemble
 from bayes_basis.matching.nroy import MAX_DESIGN
+from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.designs import design
+from bayes_basis.parameters.widening import same_prior, share_uncovered
 from bayes_basis.sequential.stage import LEAST_FRESH, Stage
 
 _FIRST = 5
@@ -23,10 +24,10 @@ _LEAST_FIRST, _LEAST_LATER = 20, 10  # for cross-validation, and for a check des
 class Plan:
     """The budget, for `n_inputs` parameters and controls. `settings` are the experiments'."""
 
-    priors: Mapping[str, Any]
+    space: ParameterSpace
     settings: pd.DataFrame | None
     n_inputs: int
-    n_given: int
+    given: Ensemble | None
     max_runs: int
     wave_size: int | None
     tolerance: float
@@ -49,9 +50,17 @@ class Plan:
                 f"{self.max_runs}. About {20 * self.n_inputs} is a usual budget here."
             )
 
+    @property
+    def n_given(self) -> int:
+        """The runs that the user had before."""
+        return self.given.n_runs if self.given else 0
+
     def first_size(self) -> int:
         """Fill the priors, unless the runs that were given do, and leave a third for later."""
         wanted = max(_FIRST * self.n_inputs, _LEAST_FIRST) - self.n_given
+        if self.given and not same_prior(self.given.space, self.space):
+            new = round((wanted + self.n_given) * share_uncovered(self.given.space, self.space))
+            wanted = max(wanted, new, _LEAST_LATER)
         if wanted < LEAST_FRESH:
             return 0
         most = self.max_runs - max(self.max_runs // 3, LEAST_FRESH)
@@ -68,7 +77,14 @@ class Plan:
     def design(self, stage: Stage | None, size: int, rng: np.random.Generator) -> pd.DataFrame:
         """Return a wave's runs. They take the experiments' controls in turn, in a random order."""
         if stage is None:
-            points = design(self.priors, size, random_seed=rng)
+            space = self.space
+            points = design(
+                space.priors,
+                size,
+                constraints=space.constraints,
+                existing=self.given,
+                random_seed=rng,
+            )
         else:
             points = stage.nroy.design(size, random_seed=rng)
         points = points.reset_index(drop=True)

@@ -32,6 +32,7 @@ class Records:
     directory: Path
     seed: int
     columns: Sequence[str]
+    space: ParameterSpace
 
     @classmethod
     def open(
@@ -45,6 +46,8 @@ class Records:
         """Start the records, or check that this call is about the same problem as they are."""
         quantiles = space.from_unit(np.outer([0.01, 0.3, 0.99], np.ones(len(space.names))))
         priors = dict(zip(space.names, quantiles.T.tolist(), strict=True))
+        levels = {name: list(choice.levels) for name, choice in space.choices.items()}
+        rest = [levels, sorted(map(str, space.constraints))]
         if not (path := directory / _START).exists():
             if taken := [found.name for name in _OUR_NAMES for found in directory.glob(name)]:
                 raise FileExistsError(
@@ -53,19 +56,26 @@ class Records:
                 )
             seed = int(np.random.default_rng(random_seed).integers(2**63))
             start = {"seed": seed, "given_runs": n_given, "prior_quantiles": priors}
+            start["levels_and_constraints"] = rest
             write_atomically(path, json.dumps(start, indent=1).encode())
         start = json.loads(path.read_bytes())
         if changed := _changed(priors, start["prior_quantiles"]):
             raise ValueError(
                 f"The waves in {directory} were designed under another prior for "
-                f"{listing(changed)}. Pass the same priors, or use a new directory."
+                f"{listing(changed)}. Pass the same priors, or use a new directory. To widen a "
+                "prior and keep the runs, pass them there as `ensemble`."
+            )
+        if start["levels_and_constraints"] != rest:
+            raise ValueError(
+                f"The waves in {directory} were designed under the levels and constraints "
+                f"{start['levels_and_constraints']}. Pass the same, or use a new directory."
             )
         if start["given_runs"] != n_given:
             raise ValueError(
                 f"The waves in {directory} started from an `ensemble` of {start['given_runs']} "
                 f"runs, but this call gives {n_given}. Pass the same, or use a new directory."
             )
-        return cls(directory, start["seed"], columns)
+        return cls(directory, start["seed"], columns, space)
 
     def rng(self, wave: int, step: str) -> np.random.Generator:
         """Return random numbers that do not depend on which other steps this call has made."""
@@ -78,12 +88,14 @@ class Records:
         """Return a wave's design, if it has one yet."""
         if not (path := self.design_path(wave)).exists():
             return None
-        table = read_design(path, self.columns)
-        return index_by_run(table, self.columns, "run", "", lambda _: False, has_index=False)
+        table = self._read(path)
+        table = index_by_run(table, self.columns, "run", "", lambda _: False, has_index=False)
+        own = self.space.frame(self.space.values(table)).set_axis(table.index)
+        return own.join(table[list(self.columns[own.shape[1] :])])
 
     def n_designed(self) -> int:
         """Count the runs in all the designs."""
-        return sum(len(read_design(path, self.columns)) for path in self.directory.glob(_DESIGNS))
+        return sum(len(self._read(path)) for path in self.directory.glob(_DESIGNS))
 
     def add_design(self, wave: int, design: pd.DataFrame) -> None:
         write_design(design, self.design_path(wave))
@@ -98,6 +110,10 @@ class Records:
         rows = self.table().to_dict("index") | {wave: row}
         table = pd.DataFrame.from_dict(rows, orient="index").sort_index().rename_axis("wave")
         write_atomically(self.directory / _TABLE, table[COLUMNS].to_csv().encode())
+
+    def _read(self, path: Path) -> pd.DataFrame:
+        controls = self.columns[len(self.space.names) :]
+        return read_design(path, self.columns, list(self.space.choices), controls)
 
 
 def _changed(now: Mapping[str, Any], before: Mapping[str, Any]) -> list[str]:

@@ -12,6 +12,7 @@ from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators import Emulator
 from bayes_basis.inference import SamplingError, calibrate
 from bayes_basis.matching import NROY
+from bayes_basis.parameters.spread import variance_left
 from bayes_basis.problem import Problem
 from bayes_basis.sequential import settling
 from bayes_basis.sequential.records import Records
@@ -87,7 +88,8 @@ class Stage:
     def row(self) -> dict[str, float]:
         """Return this wave's row of the table. Widths are of the priors' quantiles."""
         space = self.nroy.space
-        widths = np.sqrt(12) * space.to_unit(space.values(self._draws, controls=False)).std(axis=0)
+        widths = np.sqrt(variance_left(space, space.values(self._draws, controls=False)))
+        widths = widths if space.discrete.all() else widths[~space.discrete]
         return {
             "runs": self.n_runs,
             "unusable": self.n_runs - self.n_fresh,

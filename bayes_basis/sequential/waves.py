@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from bayes_basis.emulators import fit_emulator
 from bayes_basis.io.writing import PathLike
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.designs import check_run_count
+from bayes_basis.parameters.widening import check_succession, same_prior, widest
 from bayes_basis.sequential.loop import Loop
 from bayes_basis.sequential.plan import Plan
 from bayes_basis.sequential.records import Records
@@ -73,6 +73,7 @@ def run_waves(
         `ensemble` do not.
     ensemble
         Runs that you already have, from all over the priors. They stand in for the first wave.
+        If `priors` are wider than theirs, or free a parameter, the first wave fills what is new.
     wave_size
         The runs in each wave. Set it to the number that you can make at once, if that is more than
         the default of about three a parameter.
@@ -94,10 +95,11 @@ def run_waves(
         As for `run_simulator`. With no `timeout`, a run that takes far longer than the others is
         given up; ``math.inf`` waits for every run.
     **options
-        Passed to `Ensemble`. With no simulator, they may include `open_ensemble`'s `variables`,
-        `preprocess` and `open_kwargs`.
+        Passed to `Ensemble`, such as `constraints`. With no simulator, they may include
+        `open_ensemble`'s `variables`, `preprocess` and `open_kwargs`.
     """
-    space, emulator_options = ParameterSpace.from_priors(priors), emulator_options or {}
+    space = ParameterSpace.from_priors(priors, constraints=options.get("constraints", ()))
+    emulator_options = emulator_options or {}
     _check(observations, ensemble, space)
     inspect.signature(fit_emulator).bind(ensemble, observations, **emulator_options)
     if chunks is not None:
@@ -106,7 +108,7 @@ def run_waves(
     controls = [] if settings is None else list(settings)
     options = {"controls": controls} | options
     columns, n_given = [*space.names, *controls], ensemble.n_runs if ensemble else 0
-    plan = Plan(priors, settings, len(columns), n_given, max_runs, wave_size, tolerance)
+    plan = Plan(space, settings, len(columns), ensemble, max_runs, wave_size, tolerance)
     check_run_count(n_given + max_runs)
 
     directory = Path(directory).expanduser().resolve()
@@ -133,4 +135,15 @@ def _check(observations: object, ensemble: object, space: ParameterSpace) -> Non
             "Expected the runs that you have as a bb.Ensemble, or from bb.open_ensemble, got "
             f"{type(ensemble).__name__}."
         )
-    ensemble.space.require_same(replace(space, controls=ensemble.space.controls))
+    check_succession(ensemble.space, space)
+    if not same_prior(pooled := widest([ensemble.space, space]), space):
+        raise ValueError(
+            "Expected `priors` and `constraints` that allow all that those of `ensemble` do, which "
+            f"are {dict(ensemble.space.priors)} and {list(ensemble.space.constraints)}. Pass "
+            "those, or wider ones."
+        )
+    for name in set(pooled.names) - {*ensemble.design, *ensemble.unlisted}:
+        raise ValueError(
+            f"Expected the same parameters in `ensemble`, but it has no {name!r}. If that was held "
+            "fixed, make the ensemble from a design with a column that gives its value."
+        )

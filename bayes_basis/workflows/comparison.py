@@ -23,7 +23,8 @@ from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.record import read_record
 from bayes_basis.matching import NROY, history_match
 from bayes_basis.parameters import ParameterSpace
-from bayes_basis.parameters.space import contraction
+from bayes_basis.parameters.levels import variable_names
+from bayes_basis.parameters.spread import contraction
 from bayes_basis.problem import EmptyNROYError, TerminalCaseError
 from bayes_basis.problem.bounds import Bound
 from bayes_basis.problem.problem import basis_emulator, check_arguments
@@ -50,7 +51,8 @@ def _summary(comparison: "MethodComparison") -> Summary:
         shown[name] = table[name].round(3).map(show, na_action="ignore")
     learned = table[[f"{name} contraction" for name in space.names]].max().to_numpy()
     for j in sorted(np.argsort(-learned)[:_MOST_RANGES]):
-        name = space.names[j]
+        if (name := space.names[j]) in space.choices:
+            continue
         low, high = (
             table[f"{name} {end}"].map(number, na_action="ignore") for end in ("5%", "95%")
         )
@@ -238,19 +240,21 @@ class _Fitter:
             kept = nroy.score(points, 1.0) <= 1
             return np.where(kept, -nroy.waves[-1].rule.implausibility(points), -np.inf)
 
-        unit = temper(log_weight, self.space.to_unit(values), self.rng).unit[-1]
+        unit = temper(log_weight, nroy.region.sample(len(values), self.rng), self.rng).unit[-1]
         return _Fit(self.space.from_unit(unit), nroy, seconds + perf_counter() - start)
 
     def posterior(self, observations: Observations, wave: bool = False) -> _Fit:
         (nroy, seconds), start = self.wave(observations) if wave else (None, 0.0), perf_counter()
         options: dict[str, Any] = {"draws": self.draws, "chains": _CHAINS, "random_seed": self.rng}
         idata = calibrate(self.emulator, observations, nroy, **options)
-        values = [idata["posterior"][name].to_numpy().ravel() for name in self.space.names]
+        values = [
+            idata["posterior"][name].to_numpy().ravel() for name in variable_names(self.space)
+        ]
         return _Fit(np.column_stack(values), idata, seconds + perf_counter() - start)
 
 
 def _ranges(space: ParameterSpace, values: Floats) -> dict[str, float]:
-    removed = contraction(space.to_unit(values))
+    removed = contraction(space, values)
     low, high = np.quantile(values, [0.05, 0.95], axis=0)
     return {"contraction": removed.mean()} | {
         f"{name} {part}": each[j]

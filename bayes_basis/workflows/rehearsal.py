@@ -18,7 +18,7 @@ from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators import Emulator, fit_emulator
 from bayes_basis.emulators.groups import assign_folds, find_groups
-from bayes_basis.parameters.space import CONSTRAINED, contraction, fill_cube
+from bayes_basis.parameters.spread import CONSTRAINED, contraction
 from bayes_basis.problem import Domain, Problem
 from bayes_basis.problem.bounds import Bound, check_bound, reconstruction_ratio
 from bayes_basis.problem.experiment import Experiment
@@ -57,7 +57,8 @@ class Rehearsal:
     estimates
         A row for each run and parameter that had a posterior: the `truth`, the posterior `mean`,
         its central 90% interval (`lower`, `upper`), and its `contraction`, which is one less the
-        ratio of posterior to prior variance, on the scale of prior quantiles.
+        ratio of posterior to prior variance, on the scale of prior quantiles. A level of a `Choice`
+        is given as its position.
     """
 
     cases: pd.DataFrame
@@ -144,7 +145,10 @@ def _splits(
 ) -> Iterator[tuple[Ensemble, Ensemble]]:
     """Training runs, and the runs to try on them. Runs outside the priors cannot be the truth."""
     source = test or ensemble
-    eligible = np.flatnonzero(ensemble.space.supports(ensemble.space.values(source.design)))
+    values = ensemble.space.values(source.design)
+    eligible = np.flatnonzero(
+        ensemble.space.supports(values) & (ensemble.space.violation(values) <= 1)
+    )
     if not len(eligible):
         raise ValueError("Every run lies outside the priors, so none can stand in for the truth.")
     chosen = np.sort(rng.permutation(eligible)[:n_cases])
@@ -182,7 +186,7 @@ def _trials(
         len(space.names),
         Domain(space),
     )
-    survey, moments = space.from_unit(fill_cube(_SURVEY, d, rng)), None
+    survey, moments = space.from_unit(domain.population(_SURVEY, rng)), None
 
     for run, values, clean in zip(
         held_out.design.index, space.values(held_out.design), geometries, strict=True
@@ -224,6 +228,11 @@ def _estimates(emulator: Emulator, run: object, truth: Floats, unit: Floats) -> 
     points = unit if len(unit) else np.full((1, len(truth)), 0.5)
     values = space.from_unit(points)
     lower, upper = np.quantile(values, [0.05, 0.95], axis=0)
+    covered = (lower <= truth) & (truth <= upper)
+    for j in space.positions([name for name in space.names if name in space.choices]):
+        # Levels have no order: the truth is covered if it is among the likeliest that hold 90%.
+        shares = np.bincount(values[:, j].astype(int), minlength=int(truth[j]) + 1) / len(values)
+        covered[j] = shares[shares > shares[int(truth[j])]].sum() < 0.9
     table = pd.DataFrame(
         {
             "run": [run] * len(truth),
@@ -232,8 +241,8 @@ def _estimates(emulator: Emulator, run: object, truth: Floats, unit: Floats) -> 
             "mean": values.mean(axis=0),
             "lower": lower,
             "upper": upper,
-            "covered": (lower <= truth) & (truth <= upper),
-            "contraction": contraction(points),
+            "covered": covered,
+            "contraction": contraction(space, values),
         }
     )
     return table if len(unit) else table.iloc[:0]

@@ -14,11 +14,11 @@ from pymc.pytensorf import floatX
 from scipy.special import expit, logit
 
 from bayes_basis._types import Floats
-from bayes_basis.inference.levels import LEVEL, PROBABILITY, level_labels, variable_names
 from bayes_basis.inference.pymc.ops import PointInside, Wall, stacked
 from bayes_basis.matching import NROY
 from bayes_basis.parameters import Choice, Prior
 from bayes_basis.parameters.joint import Dirichlet, Marginal
+from bayes_basis.parameters.levels import LEVEL, PROBABILITY, level_labels, variable_names
 
 _TRIALS = 128
 _INSIDE = 0.9  # share of jittered starts that must be inside; PyMC tries ten times

@@ -11,11 +11,11 @@ from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from bayes_basis._types import Floats
-from bayes_basis.inference.levels import variable_names
 from bayes_basis.inference.posterior import Posterior
 from bayes_basis.inference.pymc.likelihood import OTHER_DATA, field_likelihoods
 from bayes_basis.inference.pymc.ops import PointInside, Wall, arguments_of, nodes_of
 from bayes_basis.parameters import Prior
+from bayes_basis.parameters.levels import variable_names
 from bayes_basis.parameters.widening import same_prior
 
 

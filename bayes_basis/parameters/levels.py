@@ -7,7 +7,8 @@ labels are the coordinate ``<name>``, and the mean of ``<name>_probability`` is 
 import numpy as np
 import xarray as xr
 
-from bayes_basis.parameters import Choice, ParameterSpace
+from bayes_basis.parameters.choice import Choice
+from bayes_basis.parameters.space import ParameterSpace
 
 INDEX, PROBABILITY, LEVEL = "_index", "_probability", "_level"
 
