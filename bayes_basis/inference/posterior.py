@@ -6,6 +6,7 @@ from scipy.special import ndtr, ndtri
 from bayes_basis._types import Floats
 from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.samplers import Target
+from bayes_basis.inference.strata import are_apart, by_level
 from bayes_basis.matching import NROY
 from bayes_basis.parameters.levels import variable_names
 from bayes_basis.parameters.space import EDGE
@@ -14,6 +15,7 @@ from bayes_basis.problem.domain import POPULATION
 
 _FEWEST_FITS = 0.25  # share of the search's points inside the wall, for it to have searched there
 _ERROR_DRAWS = 4  # from which each starting point picks its errors
+_STRATIFIED = 8192  # draws from the prior, which give each level its share to about 0.005
 _REACH = 7.0  # a normal score near which quantiles are lost to rounding
 _STEP = 1e-4  # for the slope of a quantile function
 
@@ -36,6 +38,22 @@ class Posterior(Target):
         return self._named(self.rows(points))
 
     def start(self, rng: np.random.Generator) -> tuple[Floats, bool]:
+        points, searched = self._start(rng)
+        if not self.space.discrete.any():
+            return points, searched
+        if searched and not are_apart(self.space, self._on_cube, _unit(points[:POPULATION]), rng):
+            return points, True
+        errors = rng.random((_STRATIFIED, self.size - self.d)).clip(EDGE)
+        prior = np.hstack([self.domain.population(_STRATIFIED, rng), errors])
+        return ndtri(by_level(self.space, self._on_cube, prior, 4 * POPULATION, rng)), True
+
+    def _on_cube(self, unit: Floats) -> Floats:
+        """The log likelihood, and −∞ outside the wall."""
+        result, inside = np.full(len(unit), -np.inf), self.domain.allows(unit[:, : self.d])
+        result[inside] = self.observed.log_likelihood(self._from_unit(unit[inside]))
+        return result
+
+    def _start(self, rng: np.random.Generator) -> tuple[Floats, bool]:
         fits = self.observed.problem.best_fits[:, : self.d]
         inside = fits[self.domain.allows(fits)] if len(fits) else fits
         if not (searched := len(inside) > _FEWEST_FITS * len(fits)):

@@ -132,9 +132,17 @@ def ranks(idata: xr.DataTree, *, var_names: Names = None) -> Figure:
     """ArviZ's rank plot of the scalar variables, thinned as its test needs independent draws."""
     from arviz_plots import plot_rank
 
+    if not len(var_names := rankable(idata)[:_MOST_TRACES] if var_names is None else var_names):
+        raise ValueError("Expected a continuous variable to rank, but all are discrete.")
     with warnings.catch_warnings():  # of a call inside ArviZ, which users cannot change
         warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)
         return _from_arviz(partial(plot_rank, thin=True), idata, var_names)
+
+
+def rankable(idata: xr.DataTree) -> list[str]:
+    """The scalars without ties, which ArviZ's rank plot needs."""
+    posterior = posterior_of(idata)
+    return [name for name in scalars(posterior) if posterior[name].dtype.kind == "f"]
 
 
 def posterior_of(idata: xr.DataTree) -> xr.Dataset:

@@ -249,7 +249,7 @@ def _after_sampling(
         )
     caption = "The chains should overlap, and none should drift or stick."
     yield _Entry("Sampling", partial(_calibration.traces, idata), "Traces", caption)
-    if idata["posterior"].sizes["chain"] > 1:
+    if idata["posterior"].sizes["chain"] > 1 and _calibration.rankable(idata):
         caption = "Lines should stay level. ArviZ's test marks in black where chains differ."
         yield _Entry("Sampling", partial(_calibration.ranks, idata), "Ranks", caption)
 
