@@ -73,7 +73,7 @@ def fitting_and_screening(n: int) -> None:
 
     # Both bases are orthonormal axes of one subspace, so densities on them can be compared.
     anomalies, length = test.matrix - train.matrix.mean(axis=0), 0.1
-    mean, variance = emulator.kernel.moments(test.inputs)
+    mean, variance = emulator.predictor.moments(test.inputs)
     errors = anomalies @ emulator.basis.matrix.T / length - mean * length
     mean, sd = peer.predict(test.inputs)
     both = (

@@ -26,7 +26,11 @@ class Components(NamedTuple):
 
     @classmethod
     def of(cls, rows: Floats) -> "Components":
-        left, spread, axes = svd(rows - rows.mean(axis=0))
+        return cls.about_zero(rows - rows.mean(axis=0))
+
+    @classmethod
+    def about_zero(cls, rows: Floats) -> "Components":
+        left, spread, axes = svd(rows)
         rank = min(np.count_nonzero(spread > 1e-11 * spread[0]), len(rows) - 1)
         return cls(left[:, :rank], spread[:rank], axes[:rank])
 
@@ -51,6 +55,8 @@ class Recipe:
         Coordinates in which runs are projected.
     target, floors
         What to rotate towards, in the coordinates of `components`, and one floor per step.
+    emphasis : (runs,)
+        The weight of each run in the principal components. None counts all alike.
     """
 
     components: Floats | None
@@ -58,20 +64,24 @@ class Recipe:
     n_runs: int
     target: Floats | None = None
     floors: tuple[float, ...] = ()
+    emphasis: Floats | None = None
 
     def subspace(self, runs: Ints, n_vectors: int) -> Subspace:
         """The leading `n_vectors`, or as many as these runs span."""
         if self.components is None:
             weights = np.eye(len(self.metric))[self.n_runs :][:n_vectors]
             return Subspace.project(runs, weights, self.metric)
-        pca = Components.of(self.components[runs])
-        on_runs = (pca.left / pca.spread).T
+        emphasis = np.ones(len(runs)) if self.emphasis is None else self.emphasis[runs]
+        shares, roots = emphasis / emphasis.sum(), np.sqrt(emphasis)[:, None]
+        centre = shares @ self.components[runs]
+        pca = Components.about_zero(roots * (self.components[runs] - centre))
+        on_runs = (roots * pca.left / pca.spread).T
         if self.target is not None:
-            anomaly = self.target - self.components[runs].mean(axis=0)
+            anomaly = self.target - centre
             on_runs = rotate(pca.shares, pca.axes @ anomaly, self.floors) @ on_runs
         on_runs = on_runs[:n_vectors]
         weights = np.zeros((len(on_runs), len(self.metric)))
-        weights[:, runs] = on_runs - on_runs.mean(axis=1, keepdims=True)
+        weights[:, runs] = on_runs - on_runs.sum(axis=1, keepdims=True) * shares
         return Subspace.project(runs, weights, self.metric)
 
     def towards(self, run_weights: Floats, floors: Sequence[float]) -> Self:

@@ -46,12 +46,18 @@ class Subspace:
     residual_scale : float
         Var[ε] over the covariance of what truncation leaves of the runs. It exceeds 1 because
         a basis fits its own runs better than a new one; 0 drops Var[ε], as the paper does.
+    nearness : (m,) or None
+        How much each run counts where ε is set against observations. None counts all alike.
+    near_scale : float
+        Takes the place of `residual_scale` there.
     """
 
     runs: Ints
     weights: Floats
     scores: Floats
     residual_scale: float = 1.0
+    nearness: Floats | None = None
+    near_scale: float = 1.0
 
     @classmethod
     def project(cls, runs: Ints, weights: Floats, rows: Floats) -> Self:
@@ -74,13 +80,31 @@ class Subspace:
         """μ + Γc."""
         return self.centre(rows) + coefficients @ (self.weights @ rows)
 
-    def residual_root(self, rows: Floats) -> Floats:
-        """B with Var[ε] = BᵀB."""
+    def left_over(self, rows: Floats, fields: Floats) -> Floats:
+        """The squared distance of each of `fields` from the subspace."""
+        return np.sum(
+            (fields - self.reconstruct(rows, self.coefficients(rows, fields))) ** 2, axis=1
+        )
+
+    def residuals(self, rows: Floats) -> Floats:
+        """What the basis leaves of each of its runs."""
         residuals = rows[self.runs]
         residuals -= residuals.mean(axis=0)
         residuals -= self.scores @ (self.weights @ rows)
+        return residuals
+
+    def residual_root(self, rows: Floats) -> Floats:
+        """B with Var[ε] = BᵀB."""
+        residuals = self.residuals(rows)
         residuals *= math.sqrt(self.residual_scale / (len(self.runs) - 1))
         return residuals
+
+    def near_root(self, rows: Floats) -> Floats:
+        """`residual_root`, going by the runs near the observations."""
+        if self.nearness is None:
+            return self.residual_root(rows)
+        shares = self.near_scale * self.nearness / self.nearness.sum()
+        return self.residuals(rows) * np.sqrt(shares)[:, None]
 
     def turned(self, turn: Floats) -> Self:
         """The same subspace on new axes, given by the rows of an orthogonal matrix."""
@@ -88,7 +112,7 @@ class Subspace:
 
     def projector(self, rows: Floats) -> Projector:
         """Factorise W + Var[ε] and the basis, given whitened `rows`."""
-        _, spread, axes = svd(self.residual_root(rows), complete=True)
+        _, spread, axes = svd(self.near_root(rows), complete=True)
         variances = np.pad(spread**2, (0, len(axes) - len(spread)))
         whitening = axes.T / np.sqrt(1 + variances)
         frame, loadings = triangularise(self.weights @ rows @ whitening)

@@ -11,20 +11,14 @@ from bayes_basis._batches import batches
 from bayes_basis._progress import progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Floats, Ints
-from bayes_basis.emulators.correlation import anchor, correlate, lift
-from bayes_basis.emulators.gaussian_process import Processes
-from bayes_basis.emulators.kernel import Kernel, pack
-from bayes_basis.emulators.process import (
-    Process,
-    condition,
-    condition_process,
-    fit_hyperparameters,
-    leave_groups_out,
-)
+from bayes_basis.emulators.derivatives import featurise
+from bayes_basis.emulators.hyperparameters import Search
+from bayes_basis.emulators.kernel import Kernel
+from bayes_basis.emulators.process import check_process, condition, leave_groups_out
+from bayes_basis.emulators.processes import Process, Processes
 
 _KEPT = 2**25  # triangles with more numbers than this, in all, are factorised afresh when needed
 _SHARED_CELLS = 1000  # enough to fix d + 2 hyperparameters
-_REFINE_EVALUATIONS = 25
 _ROUNDING = 1e-6  # of the weights on the runs, at the smallest nugget
 
 
@@ -65,19 +59,19 @@ class CellProcesses(ABC):
     def regression(self, cells: Ints) -> Processes:
         """The same processes, for these cells less their mean."""
         outputs = self.matrix[np.ix_(self.runs, cells)]
-        settings = np.broadcast_to(self.settings, (len(self.variance), self.settings.shape[1]))
-        variance = np.maximum(
-            self.variance[cells], (_ROUNDING * np.ptp(self.matrix[:, cells], axis=0)) ** 2
-        )
-        return Processes(
-            variance, self.inputs, outputs - outputs.mean(axis=0), settings[cells], True
-        )
+        floor = (_ROUNDING * np.ptp(self.matrix[:, cells], axis=0)) ** 2
+        return self._processes(cells, outputs - outputs.mean(axis=0), floor)
+
+    def _processes(self, cells: Ints, outputs: Floats, floor: Floats | float = 0.0) -> Processes:
+        variance, columns = np.maximum(self.variance[cells], floor), np.arange(len(cells))
+        if len(self.settings) == 1:
+            parts = [Process(self.settings[0], columns, np.ones(len(cells)), variance)]
+        else:
+            parts = [*map(Process.alone, self.settings[cells], columns, variance)]
+        return Processes.of(self.inputs, outputs, parts, None)
 
     @abstractmethod
     def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]: ...
-
-    def _process(self, outputs: Floats, setting: Floats, variance: float) -> Process:
-        return Process(self.inputs, outputs, setting, variance, np.empty(0), np.empty(0))
 
 
 class SeparateProcesses(CellProcesses):
@@ -91,8 +85,8 @@ class SeparateProcesses(CellProcesses):
             outputs = matrix[runs, cell] - matrix[runs[0], cell]
             if not outputs.any():
                 return np.zeros(inputs.shape[1] + 3)
-            setting = _fit(inputs, outputs, None if starts is None else starts[cell])
-            process = condition_process(inputs, outputs, setting, groups, rescale=True)
+            setting = Search.of(inputs, outputs).plain(None if starts is None else starts[cell])
+            process = check_process(setting, inputs, outputs[None], groups)
             return np.append(process.hyperparameters, process.variance)
 
         cells = range(matrix.shape[1])
@@ -106,8 +100,7 @@ class SeparateProcesses(CellProcesses):
             if self._kept is None:
                 kernel = self._pack(cells[part])
             else:
-                rows = np.flatnonzero(self.variance).searchsorted(cells[part])
-                kernel = Kernel(*(array[rows] for array in self._kept))
+                kernel = _some(self._kept, np.flatnonzero(self.variance).searchsorted(cells[part]))
             mean[:, part], variance[:, part] = kernel.moments(inputs)
         return mean + self.matrix[self.runs[0], cells], variance
 
@@ -122,8 +115,7 @@ class SeparateProcesses(CellProcesses):
         return self._pack(cells) if whole and len(cells) * self._entries <= _KEPT else None
 
     def _pack(self, cells: Ints) -> Kernel:
-        columns = zip(_anomalies(self.matrix, self.runs, cells).T, cells, strict=True)
-        return pack([self._process(y, self.settings[c], self.variance[c]) for y, c in columns])
+        return self._processes(cells, _anomalies(self.matrix, self.runs, cells)).kernel
 
 
 class SharedProcesses(CellProcesses):
@@ -142,8 +134,8 @@ class SharedProcesses(CellProcesses):
         if not len(varying):
             return cls(matrix, runs, inputs, np.zeros((1, inputs.shape[1] + 2)), np.zeros(size))
         sample = _anomalies(matrix, runs, spread_over(varying, _SHARED_CELLS)).T
-        setting = _fit(inputs, sample, None if starts is None else starts[0])
-        first = condition_process(inputs, sample[0], setting, groups, rescale=True)
+        setting = Search.of(inputs, sample).plain(None if starts is None else starts[0])
+        first = check_process(setting, inputs, sample[:1], groups)
         setting = first.hyperparameters  # which has fallen back if the algebra failed
         errors, variances = leave_groups_out(condition(setting, inputs, np.eye(n)), groups)
         standardise = (errors / np.sqrt(variances)).T
@@ -151,12 +143,9 @@ class SharedProcesses(CellProcesses):
         return cls(matrix, runs, inputs, setting[None], np.concatenate(variance))
 
     def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
-        (count, d), n, scale = inputs.shape, len(self.runs), self._kernel.scale[0]
-        lifted = np.empty((count, d + 2))
-        lift(np.ascontiguousarray(inputs), scale, lifted)
-        correlations = lifted @ anchor(self.inputs, scale)
-        correlate(correlations.reshape(-1), None)
-        weights = np.hstack([correlations, np.ones((count, 1)), inputs]) @ self._smoother
+        count, n = len(inputs), len(self.runs)
+        features = featurise(self._kernel, 0, np.require(inputs, float, ["C", "W"]), False)[0]
+        weights = features @ self._smoother
         mean, rounding = np.empty((count, len(cells))), np.empty(len(cells))
         for part in batches(len(cells), n):
             outputs = _anomalies(self.matrix, self.runs, cells[part])
@@ -167,7 +156,8 @@ class SharedProcesses(CellProcesses):
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return pack([self._process(np.zeros(len(self.runs)), self.settings[0], 1.0)])
+        part = Process.alone(self.settings[0], 0, 1.0)
+        return Processes.of(self.inputs, np.zeros((len(self.runs), 1)), [part], None).kernel
 
     @cached_property
     def _smoother(self) -> Floats:
@@ -187,7 +177,7 @@ def _anomalies(matrix: Floats, runs: Ints, cells: Ints) -> Floats:
     return outputs - outputs[0]
 
 
-def _fit(inputs: Floats, outputs: Floats, start: Floats | None) -> Floats:
-    if start is None:
-        return fit_hyperparameters(inputs, outputs)
-    return fit_hyperparameters(inputs, outputs, start=start, max_evaluations=_REFINE_EVALUATIONS)
+def _some(kernel: Kernel, rows: Ints) -> Kernel:
+    """Some of the processes of a kernel that has one for each coefficient."""
+    taken = Kernel(*(array[rows] for array in kernel))
+    return taken._replace(first=np.arange(len(rows) + 1), columns=np.arange(len(rows)))

@@ -24,7 +24,7 @@ from bayes_basis.emulators.coefficients import skill_of
 from bayes_basis.emulators.corrections import Corrections
 from bayes_basis.emulators.emulator import Emulator
 from bayes_basis.emulators.groups import N_FOLDS, assign_folds, find_groups
-from bayes_basis.emulators.held_out import Fold, correct
+from bayes_basis.emulators.held_out import Fold, correct, covering_addition
 from bayes_basis.emulators.kernel import check_size
 from bayes_basis.emulators.model import ALL, Batches, Checked, MeanPart
 from bayes_basis.emulators.prediction import FieldEmulator
@@ -107,19 +107,22 @@ class CellEmulator(FieldEmulator):
         for part in self.folds:
             fit, out = part.regression(cells), np.setdiff1d(np.arange(n), part.runs)
             inputs, subspace = ensemble.inputs[out], Subspace(part.runs, weights, fit.outputs)
-            folds.append(Fold(out, subspace, *fit.moments(inputs), fit.slopes(inputs)))
+            mean, variance = fit.moments(inputs)
+            errors = subspace.coefficients(rows, rows[out]) - mean
+            folds.append(Fold(out, subspace, mean, variance, fit.slopes(inputs), errors))
         whole, checked = self.processes.regression(cells), self._check(ensemble, cells)
         subspace = Subspace(np.arange(n), weights, whole.outputs)
         # With W unknown here, the added variance is set for nearly exact observations.
-        wanted = Corrections(scale=1.0, remainder=0.0, outside=0.0)
-        corrections, corrected = correct(wanted, subspace, folds, rows, len(ensemble.space.names))
+        wanted = Corrections(scale=1.0, remainder=0.0, local=1.0, floor=0.0, outside=0.0)
+        corrections, corrected = correct(wanted, subspace, folds, rows)
+        added = covering_addition(corrected, rows, np.ones(n), ensemble.space.n_parameter_inputs)
         return Emulator(
             basis=Basis(ensemble, span, replace(subspace, residual_scale=0.0), rotated=False),
             predictor=whole,
             skill=skill_of(whole.outputs, checked.true - checked.predicted),
             mean_variance=checked.variance.mean(axis=0),
             folds=corrected,
-            corrections=corrections,
+            corrections=replace(corrections, added=added),
             observations=None,
             norm="weighted",
         )

@@ -10,7 +10,9 @@ from bayes_basis._display import Summary, number, representations
 _MEANINGS = {
     "scale": "times each coefficient's variance, to match held-out errors",
     "remainder": "times the variance of what the basis leaves of the runs",
+    "local": "times each coefficient's variance, to match the runs near the observations",
     "added": "times each coefficient's mean variance, added so that posteriors cover",
+    "floor": "times that mean variance too, where a run beside them is predicted very badly",
     "outside": "times the remainder's variance, for patterns that no run has",
     "variance_factors": "times each coefficient's variance, to meet the observations",
 }
@@ -33,7 +35,7 @@ class Corrections:
 
     Read them from ``emulator.corrections`` or ``nroy.corrections``. Each is estimated unless you
     give `fit_emulator` a number for it, so ``Corrections(added=0)`` switches one off. Predictions
-    use the first two. History matching and calibration use all five.
+    use the first two. History matching and calibration use them all.
 
     Attributes
     ----------
@@ -42,9 +44,16 @@ class Corrections:
     remainder
         Multiplies the variance of what the basis leaves of its own runs, which it fits better
         than a new one. 1 is off, and 0 ignores that variance.
+    local
+        Multiplies each coefficient's variance again, so that errors have unit size among the runs
+        whose fields are nearest the observations. Those runs then set the remainder, the
+        corrections below and the bound too. 1 is off, and lets every run count alike.
     added
         This multiple of each coefficient's mean variance is added everywhere. It is the least at
         which the posteriors of held-out runs cover their true parameters. 0 is off.
+    floor
+        A further multiple of that mean variance. It is large only if one of the runs nearest to
+        the observations is predicted far worse than the rest, as beyond a jump. 0 is off.
     outside
         What a new run adds outside the span of the others, as a multiple of the remainder's
         variance. There is one for each experiment. 0 is off.
@@ -55,7 +64,9 @@ class Corrections:
 
     scale: Any = None
     remainder: Any = None
+    local: Any = None
     added: Any = None
+    floor: Any = None
     outside: Any = None
     variance_factors: Any = None
 
@@ -66,7 +77,7 @@ class Corrections:
         for each in fields(self):
             value = getattr(self, each.name)
             numbers = np.asarray(1.0 if value is None else value)
-            least = 1e-300 if each.name in ("scale", "variance_factors") else 0
+            least = 1e-300 if each.name in ("scale", "local", "variance_factors") else 0
             if numbers.dtype.kind not in "fiu" or not np.all(
                 (numbers >= least) & (numbers < np.inf)
             ):
@@ -76,5 +87,7 @@ class Corrections:
                 )
 
 
-NO_CORRECTIONS = Corrections(scale=1.0, remainder=0.0, added=0.0, outside=0.0, variance_factors=1.0)
+NO_CORRECTIONS = Corrections(
+    scale=1.0, remainder=0.0, local=1.0, added=0.0, floor=0.0, outside=0.0, variance_factors=1.0
+)
 """The papers' recipe."""

@@ -1,8 +1,8 @@
-"""The Matérn 5/2 correlation, in a form that vectorises.
+"""A mixture of the Matérn 5/2 and 9/2 correlations, in a form that vectorises.
 
-With inputs multiplied by √5 / length scale and r the distance between them,
+With r the distance between inputs in the metric, and ρ the share of the rougher one,
 
-    k = (1 + r + r²/3) exp(−r),      dk/d(r²) = −(1 + r) exp(−r) / 6.
+    k = (1 + r + r²/3 + (1 − ρ) (10 r² + 10 r³ + r⁴) / 105) exp(−r).
 """
 
 import math
@@ -32,40 +32,15 @@ def _decay(r: float) -> float:
 
 
 @compiled("contract")
-def correlate(squares: Floats, slopes: Floats | None) -> None:
-    """Replace squared distances by correlations, and fill `slopes` with dk/d(r²) if given."""
+def correlate(squares: Floats, roughness: float, slopes: Floats | None) -> None:
+    """Replace squared distances by correlations. Any `slopes` get the rows dk/d(r²) and dk/dρ."""
+    smoothness = 1 - roughness
     for i in range(len(squares)):
         square = min(abs(squares[i]), _FAR)
         r = math.sqrt(square)
-        decay = _decay(r)
-        squares[i] = (1 + r + square * (1 / 3)) * decay
+        decay, extra = _decay(r), square * (10 + 10 * r + square) * (1 / 105)
+        squares[i] = (1 + r + square * (1 / 3) + smoothness * extra) * decay
         if slopes is not None:
-            slopes[i] = (1 + r) * decay * (-1 / 6)
-
-
-@njit(inline="always")
-def lift(inputs: Floats, scale: Floats, lifted: Floats) -> None:
-    """Write rows [u, |u|², 1] for u = inputs × scale; times `anchor`, they give r²."""
-    d = len(scale)
-    for i in range(len(inputs)):
-        total = 0.0
-        for j in range(d):
-            u = inputs[i, j] * scale[j]
-            lifted[i, j] = u
-            total += u * u
-        lifted[i, d] = total
-        lifted[i, d + 1] = 1.0
-
-
-@compiled()
-def anchor(inputs: Floats, scale: Floats) -> Floats:
-    """Columns [−2u, 1, |u|²] for the runs."""
-    n, d = inputs.shape
-    anchors = np.zeros((d + 2, n))
-    for i in range(n):
-        anchors[d, i] = 1.0
-        for j in range(d):
-            u = inputs[i, j] * scale[j]
-            anchors[j, i] = -2 * u
-            anchors[d + 1, i] += u * u
-    return anchors
+            gain = (20 * (1 + r) - square * (6 + r)) * (1 / 210)
+            slopes[0, i] = (smoothness * gain - (1 + r) * (1 / 6)) * decay
+            slopes[1, i] = -extra * decay

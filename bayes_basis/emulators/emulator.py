@@ -10,13 +10,20 @@ import pandas as pd
 
 from bayes_basis._display import Summary, count, names, representations
 from bayes_basis._types import Floats, Ints
-from bayes_basis.basis import Basis
+from bayes_basis.basis import Basis, Subspace
 from bayes_basis.basis.basis import cell_moments
 from bayes_basis.basis.metric import Norm, coordinates
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators.corrections import Corrections
-from bayes_basis.emulators.held_out import Fold
+from bayes_basis.emulators.held_out import (
+    Fold,
+    covering_addition,
+    isolated_error,
+    localise,
+    remainder_growth,
+)
 from bayes_basis.emulators.model import ALL, Batches, Checked, MeanPart
+from bayes_basis.emulators.nearness import nearness, target_of
 from bayes_basis.emulators.prediction import FieldEmulator
 from bayes_basis.emulators.predictors import Predictor, Widened
 
@@ -33,6 +40,19 @@ def _summary(emulator: "Emulator") -> Summary:
     }
     title = f"Emulator of {count(emulator.basis.n_vectors, 'basis vector')}"
     return Summary(title, facts, cautions=emulator.cautions)
+
+
+class LeftOut(NamedTuple):
+    """For each run and coefficient, the variance of the left-out error and its square over that.
+
+    Neither has been corrected. `ranks` gives each vector's place among the axes of a fold, and
+    `requested` are the corrections that the user fixed.
+    """
+
+    variances: Floats
+    ratios: Floats
+    ranks: Ints
+    requested: Corrections
 
 
 class BasisCells(NamedTuple):
@@ -61,11 +81,13 @@ class Emulator(FieldEmulator):
     folds
         Predictions of each run by an emulator that never saw it.
     corrections
-        Those that need no observations. `predictor` and `folds` include the first two.
+        `predictor` and `folds` include the first two. The next two are those for `observations`.
     observations
         Those that weighted the basis, if any did.
     norm
         In which the runs were projected.
+    left_out
+        What `near` works from. Without it, the corrections are the same for all observations.
     """
 
     basis: Basis
@@ -76,6 +98,7 @@ class Emulator(FieldEmulator):
     corrections: Corrections
     observations: Observations | None
     norm: Norm
+    left_out: LeftOut | None = None
 
     quantity = "vector"
 
@@ -94,11 +117,79 @@ class Emulator(FieldEmulator):
     @cached_property
     def widened(self) -> Widened:
         """The predictor with that variance, as history matching and calibration use it."""
-        return Widened(
-            np.ones(self.basis.n_vectors),
-            self.predictor,
-            self.corrections.added * self.mean_variance,
-        )
+        corrections, ones = self.corrections, np.ones(self.basis.n_vectors)
+        added = (corrections.added + corrections.floor) * self._typical_variance
+        return Widened(ones * corrections.local, self.predictor, added)
+
+    @property
+    def _typical_variance(self) -> Floats:
+        if self.left_out is None or self.basis.subspace.nearness is None:
+            return self.mean_variance
+        return np.average(self.left_out.variances, 0, self.nearness) * self.corrections.scale
+
+    @property
+    def nearness(self) -> Floats:
+        """How much each run counts in the corrections that calibration uses."""
+        weights = self.basis.subspace.nearness
+        return np.ones(self.ensemble.n_runs) if weights is None else weights
+
+    @cached_property
+    def near_folds(self) -> tuple[Fold, ...]:
+        """`folds`, with the `local` correction."""
+        if self.left_out and self.basis.subspace.nearness is not None:
+            return self._localised(self.basis.subspace)[1]
+        local = np.ones(self.basis.n_vectors) * self.corrections.local
+        return tuple(f._replace(variance=f.variance * local[: f.mean.shape[1]]) for f in self.folds)
+
+    def near(self, observations: Observations) -> "Emulator":
+        """The same emulator, with the corrections that depend on these observations."""
+        if observations is self.observations or self.left_out is None:
+            return self
+        geometry = self.basis.span.measure(observations.first_experiment().align(self.ensemble))
+        return self.corrected_for(geometry.rows, target_of(observations, geometry))
+
+    def corrected_for(self, rows: Floats, observed: Floats | None) -> "Emulator":
+        """`near`, given the runs and z in whitened coordinates. With no z, all runs count alike."""
+        if self.left_out is None:
+            return self
+        requested, subspace = self.left_out.requested, replace(self.basis.subspace, nearness=None)
+        local = np.full(subspace.n_vectors, float(requested.local or 1.0))
+        distances = None if observed is None else self._distances(rows, observed)
+        if distances is not None and requested.local is None:
+            weights = nearness(distances, self.ensemble.inputs.shape[1])
+            if (growth := requested.remainder) is None:
+                growth = remainder_growth(subspace, self.folds, rows, weights)
+            subspace = replace(subspace, nearness=weights, near_scale=float(growth))
+            local = self._localised(subspace)[0]
+        basis = replace(self.basis, subspace=subspace)
+        emulator = replace(self, basis=basis, corrections=replace(self.corrections, local=local))
+        if (added := requested.added) is None:
+            d = self.ensemble.space.n_parameter_inputs
+            added = covering_addition(emulator.near_folds, rows, emulator.nearness, d)
+        floor = np.full(len(local), float(requested.floor or 0.0))
+        if distances is not None and requested.floor is None:
+            size = isolated_error(self.folds, distances, emulator.nearness)
+            floor = size / (emulator._typical_variance * local)
+        found = replace(emulator.corrections, added=float(added), floor=floor)
+        return replace(emulator, corrections=found)
+
+    def _localised(self, subspace: Subspace) -> tuple[Floats, tuple[Fold, ...]]:
+        assert self.left_out is not None
+        ranks, by_rank = self.left_out.ranks, np.argsort(self.left_out.ranks)
+        ratios, scale = self.left_out.ratios[:, by_rank], self.corrections.scale[by_rank]
+        local, folds = localise(self.folds, ratios, subspace, scale)
+        return local[ranks], folds
+
+    def _distances(self, rows: Floats, observed: Floats) -> Floats:
+        """From z to each run, or to its held-out prediction if that is nearer.
+
+        Going by the run alone would favour those whose own error happens to be small.
+        """
+        distances = np.sum((rows[: self.ensemble.n_runs] - observed) ** 2, axis=1)
+        for held_out, subspace, mean, *_ in self.folds:
+            predicted = np.sum((subspace.reconstruct(rows, mean) - observed) ** 2, axis=1)
+            distances[held_out] = np.minimum(distances[held_out], predicted)
+        return distances
 
     @property
     def fallbacks(self) -> pd.Index:
@@ -111,10 +202,12 @@ class Emulator(FieldEmulator):
     def as_calibrated(self, variance_factors: Floats) -> "Emulator":
         """An emulator whose left-out and new runs get the variance that calibration uses."""
         added, folds = self.corrections.added, []
-        for fold in self.folds:
+        for fold in self.near_folds:
             # A fold has axes of its own. Each takes the factors of the vectors that it combines.
             shares = (fold.subspace.weights @ self._coefficient_rows) ** 2 + 1e-300
-            variance = fold.variance + added * fold.variance.mean(axis=0)
+            variance = fold.variance + added * np.average(
+                fold.variance, 0, self.nearness[fold.held_out]
+            )
             factors = shares @ variance_factors / shares.sum(axis=1)
             folds.append(fold._replace(variance=variance * factors))
         return replace(self, predictor=self.widened.scaled(variance_factors), folds=tuple(folds))

@@ -30,11 +30,13 @@ from bayes_basis.emulators.coefficients import (
     skill_of,
 )
 from bayes_basis.emulators.corrections import NO_CORRECTIONS, Corrections
-from bayes_basis.emulators.emulator import Emulator
-from bayes_basis.emulators.gaussian_process import GaussianProcess
+from bayes_basis.emulators.emulator import Emulator, LeftOut
+from bayes_basis.emulators.gaussian_process import GaussianProcess, SeparateGaussianProcesses
 from bayes_basis.emulators.groups import find_groups
 from bayes_basis.emulators.held_out import correct
 from bayes_basis.emulators.kernel import check_size
+from bayes_basis.emulators.nearness import DECAY, nearness, target_of
+from bayes_basis.emulators.predictors import Design, Trainer
 from bayes_basis.emulators.regressors import CrossValidated, Regressor
 from bayes_basis.emulators.unlisted import warn_of_unlisted
 
@@ -91,7 +93,7 @@ def fit_emulator(
     check_metric("projection", projection)
     _check_corrections(corrections)
     rotate = rotate if rotate == "auto" else bool(rotate)
-    robust, n, n_parameters = method == "robust", ensemble.n_runs, len(ensemble.space.names)
+    robust, n = method == "robust", ensemble.n_runs
     kind = basis if isinstance(basis, str) else "own"
     rotatable = observations is not None and kind != "own" and projection == "weighted"
     if rotate is True and not rotatable:
@@ -100,8 +102,6 @@ def fit_emulator(
             'components. Pass those, or use rotate="auto".'
         )
 
-    trainer = GaussianProcess(robust) if regressor is None else CrossValidated(regressor)
-    coefficients = Coefficients(ensemble.inputs, find_groups(ensemble.inputs), trainer)
     span = Span.of(ensemble.matrix, _patterns(ensemble, basis))
     alignment = observations.first_experiment().align(ensemble) if observations else None
     geometry = span.measure(alignment) if alignment else None
@@ -118,13 +118,27 @@ def fit_emulator(
             "parameters reached the simulator."
         )
 
+    corrections = corrections or (Corrections() if robust else NO_CORRECTIONS)
+    observed = target_of(observations, geometry) if observations and geometry else None
+    weights = np.ones(n)
+    if geometry and observed is not None and corrections.local is None:
+        distances = np.sum((geometry.rows[:n] - observed) ** 2, axis=1)
+        weights = nearness(distances, ensemble.inputs.shape[1])
+        if not by_the_paper and kind == "weighted" and variance_explained is None:
+            # Far runs still shape the basis, as if they were no further than the near ones.
+            recipe = replace(recipe, emphasis=weights ** (1 / DECAY))
+    design = Design(ensemble.inputs, find_groups(ensemble.inputs), weights)
+    processes = GaussianProcess() if robust else SeparateGaussianProcesses()
+    trainer: Trainer = processes if regressor is None else CrossValidated(regressor)
+    coefficients = Coefficients(design, trainer)
+
     share = variance_explained or (None if robust else _PAPER_SHARE)
     q = _requested_vectors(recipe, n_vectors, share)
     check_size(n, q or MAX_AUTOMATIC_VECTORS)
     whitened = geometry.rows if geometry else recipe.metric
     with small_matrices(n):
-        errors = np.empty((n, 0)) if q else coefficients.worthwhile(recipe, whitened)
-        subspace = recipe.subspace(np.arange(n), q or errors.shape[1])
+        sketch = None if q else coefficients.worthwhile(recipe, whitened)
+        subspace = recipe.subspace(np.arange(n), sketch.errors.shape[1] if sketch else q or 1)
 
         if rotate and geometry and rotatable:
             if by_the_paper:
@@ -135,38 +149,36 @@ def fit_emulator(
                 floors, q = added_step(geometry, subspace, n_vectors)
             if floors:
                 recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
-                subspace, errors = recipe.subspace(np.arange(n), q), np.empty((n, 0))
+                subspace, sketch = recipe.subspace(np.arange(n), q), None
 
         misses = None
         if robust:
-            errors = errors if errors.size else coefficients.train(subspace.scores).errors
-            misses = field_errors(subspace, errors, recipe.metric)
+            sketch = sketch or trainer.sketch(design, subspace.scores)
+            misses = field_errors(subspace, sketch.errors, recipe.metric)
+            misses *= np.sqrt(weights)[:, None]
             subspace = error_axes(subspace, recipe.metric, misses)
-        predictor, errors, error_variances = coefficients.train(subspace.scores)
-        corrections, folds = correct(
-            corrections or (Corrections() if robust else NO_CORRECTIONS),
-            subspace,
-            coefficients.cross_validate(recipe, subspace, predictor, misses),
-            recipe.metric,
-            n_parameters,
-        )
+        start = sketch.predictor if sketch else None
+        predictor, errors, variances = trainer.train(design, subspace.scores, start)
+        held_out = coefficients.cross_validate(recipe, subspace, predictor, misses)
+        found, folds = correct(corrections, subspace, held_out, recipe.metric)
     # Vectors are numbered by signal over error.
     merit = subspace.scores.var(axis=0) / (1 + np.mean(errors**2, axis=0))
     order = np.argsort(-merit) if robust else np.arange(len(merit))
-    final = replace(
-        subspace.turned(np.eye(len(order))[order]), residual_scale=corrections.remainder
-    )
+    final = replace(subspace.turned(np.eye(len(order))[order]), residual_scale=found.remainder)
+    errors, variances, scale = errors[:, order], variances[:, order], found.scale[order]
     emulator = Emulator(
         basis=Basis(ensemble, span, final, rotated=recipe.target is not None),
-        predictor=predictor.scaled(corrections.scale).take(order),
-        skill=skill_of(subspace.scores, errors)[order],
-        mean_variance=(error_variances.mean(axis=0) * corrections.scale)[order],
+        predictor=predictor.take(order).scaled(scale),
+        skill=skill_of(final.scores, errors),
+        mean_variance=variances.mean(axis=0) * scale,
         folds=folds,
-        corrections=replace(corrections, scale=corrections.scale[order]),
+        corrections=replace(found, scale=scale),
         observations=observations,
         norm=norms[projection],
+        left_out=LeftOut(variances, errors**2 / variances, order, corrections),
     )
-    return warn_of_unlisted(emulator)
+    with small_matrices(n):
+        return warn_of_unlisted(emulator.corrected_for(whitened, observed))
 
 
 def _check_corrections(corrections: object) -> None:

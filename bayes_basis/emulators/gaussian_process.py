@@ -1,96 +1,183 @@
-"""Gaussian processes as the regressor of a basis emulator."""
+"""How Gaussian processes are trained: one correlation for all coefficients, and more where it pays.
+
+A shared correlation learns from every coefficient at once, so it can afford warps and a full
+metric, and one variance serves all. Coefficients that it predicts badly also get a process of their
+own, and left-out errors decide how the two are blended.
+"""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from bayes_basis._batches import slices
 from bayes_basis._threads import map_threads
-from bayes_basis._types import Bools, Floats, Ints
-from bayes_basis.emulators.kernel import Kernel, moments_and_gradients, pack
-from bayes_basis.emulators.predictors import Regression, Trained
-from bayes_basis.emulators.process import (
-    Process,
-    condition_process,
-    constant_variance,
-    fit_hyperparameters,
-)
+from bayes_basis._types import Floats, Ints
+from bayes_basis.emulators.hyperparameters import REFINEMENT, Search
+from bayes_basis.emulators.interactions import unseen_interactions
+from bayes_basis.emulators.kernel import stretch
+from bayes_basis.emulators.predictors import Design, Regression, Trained
+from bayes_basis.emulators.process import Checked, check_process
+from bayes_basis.emulators.processes import Process, Processes
+from bayes_basis.emulators.warp import Warp
 
-_FOLD_EVALUATIONS = 25
 _RUNS_PER_HYPERPARAMETER = 30  # with more runs than this, one fold barely moves the estimates
-
-
-@dataclass(frozen=True, eq=False)
-class Processes(Regression):
-    """A process for each column of `outputs`, with a row of `hyperparameters` for each."""
-
-    inputs: Floats
-    outputs: Floats
-    hyperparameters: Floats
-    rescale: bool
-
-    @cached_property
-    def kernel(self) -> Kernel:
-        parts = zip(self.outputs.T, self.hyperparameters, self.variance, strict=True)
-        return pack([Process(self.inputs, *part, np.empty(0), np.empty(0)) for part in parts])
-
-    @property
-    def failed(self) -> Bools:
-        return (self.hyperparameters == constant_variance(self.inputs.shape[1])).all(axis=1)
-
-    def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
-        return self.kernel.moments(inputs)
-
-    def means(self, inputs: Floats) -> Floats:
-        return self.kernel.means(inputs)
-
-    def covariance(self, inputs: Floats) -> Floats:
-        return self.kernel.covariance(inputs)
-
-    def slopes(self, inputs: Floats) -> Floats:
-        return np.array([moments_and_gradients(self.kernel, x)[2] for x in inputs])
-
-    def take(self, columns: Ints) -> Self:
-        return replace(
-            self,
-            variance=self.variance[columns],
-            outputs=self.outputs[:, columns],
-            hyperparameters=self.hyperparameters[columns],
-        )
-
-    def refit(self, inputs: Floats, outputs: Floats, groups: Ints) -> Regression:
-        trainer = GaussianProcess(self.rescale)
-        return trainer.train(inputs, outputs, groups, self.hyperparameters).predictor
+_NEGLIGIBLE = 0.1  # an error's variance over W's that a better process would hardly improve on
+_AT_ONCE = 2  # processes tried together; the search ends when none of them helps
+_MOST_OWN = (
+    12  # later coefficients have small errors, and each process costs as much as the shared one
+)
+_SLIGHT = 0.2  # a share of a blend that is not worth evaluating a second process for
+_REACH, _USUAL = 2.0, 0.75  # times that quantile of the left-out runs' relative variances
 
 
 @dataclass(frozen=True)
 class GaussianProcess:
-    """The default trainer. With `rescale`, σ² makes left-out errors of unit size."""
+    """The default trainer. Coefficients are in units of the observations' errors."""
 
-    rescale: bool = True
+    at_once = None
 
-    def train(
-        self, inputs: Floats, outputs: Floats, groups: Ints, starts: Floats | None = None
-    ) -> Trained:
-        n, d = inputs.shape
+    def sketch(self, design: Design, outputs: Floats) -> Trained:
+        hyperparameters, warp, _ = _shared_search(design, outputs).rich()
+        return _Blend.shared(design, outputs, hyperparameters, warp).trained()
 
-        def fit_one(k: int) -> Process:
-            if starts is None:
-                found = fit_hyperparameters(inputs, outputs[:, k])
-            elif n > _RUNS_PER_HYPERPARAMETER * (d + 2):
-                found = starts[k]
-            else:
-                found = fit_hyperparameters(
-                    inputs, outputs[:, k], start=starts[k], max_evaluations=_FOLD_EVALUATIONS
-                )
-            return condition_process(inputs, outputs[:, k], found, groups, rescale=self.rescale)
-
-        fits = map_threads(fit_one, range(outputs.shape[1]))
-        variance = np.array([fit.variance for fit in fits])
-        hyperparameters = np.array([fit.hyperparameters for fit in fits])
-        return Trained(
-            Processes(variance, inputs, outputs, hyperparameters, self.rescale),
-            np.column_stack([fit.errors for fit in fits]),
-            np.column_stack([fit.error_variances for fit in fits]),
+    def train(self, design: Design, outputs: Floats, sketch: Regression | None = None) -> Trained:
+        start = sketch or self.sketch(design, outputs).predictor
+        assert isinstance(start, Processes)
+        search, hyperparameters = _shared_search(design, outputs), start.parts[0].hyperparameters
+        hyperparameters, warp, _ = search.climb(
+            hyperparameters, start.warp, 2 * REFINEMENT, bend=True
         )
+        blend = _Blend.shared(design, outputs, hyperparameters, warp)
+        squares = design.weights @ blend.common.errors.T**2 / design.weights.sum()
+        worst = np.argsort(-squares)[: min(np.sum(squares > _NEGLIGIBLE), _MOST_OWN)].tolist()
+        for batch in slices(len(worst), _AT_ONCE):
+            if not blend.offer(dict.fromkeys(worst[batch])):
+                break
+        return blend.trained()
+
+    def refit(self, design: Design, outputs: Floats, similar: Regression) -> Trained:
+        assert isinstance(similar, Processes)
+        n, d = design.inputs.shape
+        own = [part for part in similar.parts if len(part.hyperparameters) == d + 2]
+        fitted = (part.hyperparameters for part in similar.parts if part.shares.any())
+        rich = (each for each in fitted if len(each) > d + 2)
+        hyperparameters, warp = next(rich, None), similar.warp
+        if hyperparameters is None:  # every coefficient has a process of its own
+            hyperparameters = own[0].hyperparameters
+        elif n <= _RUNS_PER_HYPERPARAMETER * len(hyperparameters):
+            search = _shared_search(design, outputs)
+            hyperparameters, warp, _ = search.climb(hyperparameters, warp, REFINEMENT, bend=True)
+        blend = _Blend.shared(design, outputs, hyperparameters, warp)
+        blend.offer({int(k): part.hyperparameters for part in own for k in part.columns})
+        return blend.trained()
+
+
+@dataclass(frozen=True)
+class SeparateGaussianProcesses:
+    """The papers' trainer: a plain process for each coefficient, taken at its word."""
+
+    at_once = 4
+
+    def sketch(self, design: Design, outputs: Floats) -> Trained:
+        return self._fit(design, outputs, [None] * outputs.shape[1])
+
+    def train(self, design: Design, outputs: Floats, sketch: Regression | None = None) -> Trained:
+        return self.sketch(design, outputs)
+
+    def refit(self, design: Design, outputs: Floats, similar: Regression) -> Trained:
+        assert isinstance(similar, Processes)
+        starts = {k: part.hyperparameters for part in similar.parts for k in part.columns}
+        return self._fit(design, outputs, [starts[k] for k in range(outputs.shape[1])])
+
+    def _fit(self, design: Design, outputs: Floats, starts: list[Floats | None]) -> Trained:
+        def fit(k: int) -> Checked:
+            return _own_process(design, design.inputs, outputs[:, k], starts[k], rescale=False)
+
+        fits = map_threads(fit, range(len(starts)))
+        parts = [Process.alone(f.hyperparameters, k, f.variance[0]) for k, f in enumerate(fits)]
+        return Trained(
+            Processes.of(design.inputs, outputs, parts, None),
+            np.column_stack([each.errors[0] for each in fits]),
+            np.column_stack([each.variance * each.relative_variances for each in fits]),
+        )
+
+
+def _shared_search(design: Design, outputs: Floats) -> Search:
+    """A coefficient that varies much less than the observations' errors has little say."""
+    variance = outputs.var(axis=0)
+    return Search.of(design.inputs, outputs.T, variance / (variance + 1))
+
+
+def _own_process(
+    design: Design, inputs: Floats, output: Floats, start: Floats | None, *, rescale: bool = True
+) -> Checked:
+    if start is None or len(inputs) <= _RUNS_PER_HYPERPARAMETER * len(start):
+        start = Search.of(inputs, output).plain(start)
+    return check_process(start, inputs, output[None], design.groups, rescale=rescale)
+
+
+@dataclass(frozen=True, eq=False)
+class _Blend:
+    """The `common` process, and for some coefficients their `own` with its share of the blend."""
+
+    design: Design
+    outputs: Floats
+    warp: Warp
+    common: Checked
+    own: dict[int, tuple[Checked, float]]
+
+    @classmethod
+    def shared(cls, design: Design, outputs: Floats, hyperparameters: Floats, warp: Warp) -> Self:
+        common = check_process(hyperparameters, warp(design.inputs), outputs.T, design.groups)
+        return cls(design, outputs, warp, common, {})
+
+    def offer(self, starts: dict[int, Floats | None]) -> bool:
+        """Fit these coefficients on their own, keep the fits that help, and say whether any did."""
+        design, inputs = self.design, self.warp(self.design.inputs)
+        fits = map_threads(
+            lambda k: _own_process(design, inputs, self.outputs[:, k], starts[k]), list(starts)
+        )
+        # Hyperparameters tuned to one coefficient flatter its left-out errors by about this share.
+        optimism = (inputs.shape[1] + 2) / len(inputs)
+        for k, fit in zip(starts, fits, strict=True):
+            theirs, own = self.common.errors[k], fit.errors[0]
+            gain, cost = design.weights @ np.column_stack(
+                [theirs * (theirs - own), (theirs - own) ** 2 + optimism * own**2]
+            )
+            if gain > _SLIGHT * cost:
+                self.own[k] = fit, 1.0 if gain > (1 - _SLIGHT) * cost else float(gain / cost)
+        return not self.own.keys().isdisjoint(starts)
+
+    def trained(self) -> Trained:
+        """The blend, with each variance scaled so that its left-out errors have unit size."""
+        common, shares = self.common, np.ones(self.outputs.shape[1])
+        shares[list(self.own)] -= [share for _, share in self.own.values()]
+        errors = common.errors.T * shares
+        variances = np.outer(_stretched(common), common.variance * shares)
+        parts = [_part(common, np.arange(len(shares)), shares)] if shares.any() else []
+        for k, (fit, share) in self.own.items():
+            errors[:, k] += share * fit.errors[0]
+            variances[:, k] += share * fit.variance * _stretched(fit)
+            parts.append(_part(fit, np.array([k]), np.array([share])))
+        scale = np.mean(errors**2 / variances.clip(1e-300), axis=0).clip(1e-12)
+        if (prior := unseen_interactions(self.warp(self.design.inputs))) is not None:
+            size = self.outputs.var(axis=0)
+            columns, variance = np.arange(len(size)), (size + size.mean()) / scale
+            parts.append(Process(prior, columns, np.zeros(len(size)), variance))
+        processes = Processes.of(self.design.inputs, self.outputs, parts, self.warp)
+        return Trained(replace(processes, variance=scale), errors, (variances * scale).clip(1e-300))
+
+
+def _part(fit: Checked, columns: Ints, shares: Floats) -> Process:
+    used, reach = shares > 0, _reach(fit)
+    variance = (fit.variance * shares).clip(1e-300)
+    return Process(fit.hyperparameters, columns[used], shares[used], variance[used], reach)
+
+
+def _reach(fit: Checked) -> float:
+    return _REACH * float(np.quantile(fit.relative_variances, _USUAL))
+
+
+def _stretched(fit: Checked) -> Floats:
+    return fit.relative_variances * stretch.py_func(fit.relative_variances, _reach(fit))[0]

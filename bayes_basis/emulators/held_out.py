@@ -13,19 +13,31 @@ from bayes_basis.basis import Subspace
 from bayes_basis.emulators.corrections import Corrections
 
 _PRIOR_PRECISION = 12.0  # of an input that is spread evenly over one unit
+_BESIDE = 4  # runs nearest to z, among which one is likely to share any regime that it is in
+_FLOOR, _FLOOR_POWER = 1.0, 3  # the floor is all but gone when a run holds a tenth of the error
 _INTERVAL = 0.9
 _MARGIN = 1.15  # on the errors, for the curvature that a linearised posterior leaves out
-_MOST_ADDED = 30.0
+_MOST_ADDED, _MOST_GROWTH = 30.0, 30.0  # beyond these, held-out runs tell of nothing but outliers
 
 
 class Fold(NamedTuple):
-    """What an emulator fitted without some runs predicted for them."""
+    """What an emulator fitted without some runs predicted for them.
+
+    Attributes
+    ----------
+    errors
+        The held-out runs' coefficients less their `mean`.
+    ratios : (fitted runs, q)
+        The fit's own squared left-out errors over their variances, if it has any.
+    """
 
     held_out: Ints
     subspace: Subspace
     mean: Floats
     variance: Floats
     slope: Floats  # of the mean, (held out, q, inputs)
+    errors: Floats | None = None
+    ratios: Floats | None = None
 
 
 class Standardised(NamedTuple):
@@ -49,6 +61,7 @@ class HeldOut:
     """
 
     fold: Fold
+    weights: Floats
     loadings: Floats
     targets: Floats
     noise: Floats
@@ -56,20 +69,22 @@ class HeldOut:
     unexplained: Floats
 
     @classmethod
-    def measure(cls, fold: Fold, rows: Floats) -> Self:
-        """From the span's fields in whitened coordinates."""
+    def measure(cls, fold: Fold, rows: Floats, weights: Floats) -> Self:
+        """From the span's fields in whitened coordinates, and every run's nearness to z."""
         centre, whitening, frame, loadings, _ = fold.subspace.projector(rows)
         anomalies = (rows[fold.held_out] - centre) @ whitening
         targets = anomalies @ frame.T
         missed = np.sum((anomalies - targets @ frame) ** 2, axis=1)
         expected = rows.shape[1] - np.sum(whitening**2)  # Σ λ / (1 + λ) over unemulated variances
         noise = np.linalg.qr(whitening @ frame.T, mode="r").T
-        return cls(fold, loadings, targets, noise, missed, missed - expected)
+        return cls(
+            fold, weights[fold.held_out], loadings, targets, noise, missed, missed - expected
+        )
 
     def standardised(self, added: float) -> Standardised:
         """With `added` times each coefficient's mean variance added to V."""
         fold, h = self.fold, self.loadings
-        variance = fold.variance + added * fold.variance.mean(axis=0)
+        variance = fold.variance + added * np.average(fold.variance, 0, self.weights)
         axes, spread, _ = np.linalg.svd(h * np.sqrt(variance)[:, None])
         whitening = axes.mT / np.sqrt(1 + spread**2)[..., None]
         return Standardised(
@@ -92,43 +107,90 @@ class HeldOut:
 
 
 def correct(
-    wanted: Corrections, subspace: Subspace, folds: Sequence[Fold], rows: Floats, n_parameters: int
+    wanted: Corrections, subspace: Subspace, folds: Sequence[Fold], rows: Floats
 ) -> tuple[Corrections, tuple[Fold, ...]]:
-    """Estimate the corrections that need no observations, and apply them to the folds."""
-    scale, remainder = _sizes(subspace, folds, rows)
+    """Estimate the corrections that predictions use, and apply them to the folds."""
+    everywhere = np.ones(len(subspace.runs))
+    scale = _size(folds, everywhere, subspace.n_vectors).clip(min=1.0)
     scale = scale if wanted.scale is None else np.full(len(scale), float(wanted.scale))
-    remainder = remainder if wanted.remainder is None else float(wanted.remainder)
+    if (remainder := wanted.remainder) is None:
+        remainder = remainder_growth(subspace, folds, rows, everywhere)
     folds = tuple(
         fold._replace(
-            subspace=replace(fold.subspace, residual_scale=remainder),
+            subspace=replace(fold.subspace, residual_scale=float(remainder)),
             variance=fold.variance * scale[: fold.subspace.n_vectors],
         )
         for fold in folds
     )
-    added = _covering_addition(folds, rows, n_parameters) if wanted.added is None else wanted.added
-    return replace(wanted, scale=scale, remainder=remainder, added=float(added)), folds
+    return replace(wanted, scale=scale, remainder=float(remainder)), folds
 
 
-def _sizes(subspace: Subspace, folds: Sequence[Fold], rows: Floats) -> tuple[Floats, float]:
-    """How much larger than stated the held-out errors are, on each axis and off them all.
+def localise(
+    folds: Sequence[Fold], ratios: Floats, subspace: Subspace, scale: Floats
+) -> tuple[Floats, tuple[Fold, ...]]:
+    """The factors that fit each variance to the runs near z, and the folds with theirs.
+
+    `ratios` are the whole fit's, as in a `Fold`, and `scale` is what `correct` has applied.
+    """
+    weights = subspace.nearness
+    assert weights is not None
+    own, local = np.average(ratios, 0, weights).clip(1e-12), []
+    for fold in folds:
+        q, near = fold.subspace.n_vectors, weights[fold.subspace.runs]
+        factors = own[:q]
+        if fold.ratios is not None and len(fold.ratios):
+            factors = np.average(fold.ratios, 0, near).clip(1e-12)
+        part = replace(fold.subspace, nearness=near, near_scale=subspace.near_scale)
+        local.append(fold._replace(subspace=part, variance=fold.variance * factors / scale[:q]))
+    size = _size(local, weights, len(own)).clip(min=1.0)
+    sized = (fold._replace(variance=fold.variance * size[: fold.mean.shape[1]]) for fold in local)
+    return own * size / scale, tuple(sized)
+
+
+def _size(folds: Sequence[Fold], weights: Floats, q: int) -> Floats:
+    """How much larger than stated the held-out errors are, on each axis.
 
     Axes of similar rank share their evidence, as a fold's axes match the fit's only roughly.
     """
-    q = subspace.n_vectors
-    squares, counts, residual = np.zeros(q), np.zeros(q), 0.0
+    squares, counts = np.zeros(q), np.zeros(q)
     for fold in folds:
-        fields = rows[fold.held_out]
-        actual = fold.subspace.coefficients(rows, fields)
-        squares[: actual.shape[1]] += np.sum((actual - fold.mean) ** 2 / fold.variance, axis=0)
-        counts[: actual.shape[1]] += len(fields)
-        residual += np.sum((fields - fold.subspace.reconstruct(rows, actual)) ** 2)
+        assert fold.errors is not None
+        squares[: fold.mean.shape[1]] += weights[fold.held_out] @ (fold.errors**2 / fold.variance)
+        counts[: fold.mean.shape[1]] += weights[fold.held_out].sum()
     window = np.exp(-0.5 * (np.subtract.outer(range(q), range(q)) / max(1.0, q / 6)) ** 2)
-    in_sample = np.sum(subspace.residual_root(rows) ** 2) * len(subspace.runs)
-    remainder = float(np.clip(residual / max(in_sample, 1e-300), 1.0, 10.0))
-    return (window @ squares / (window @ counts)).clip(min=1.0), remainder
+    return np.asarray(window @ squares / (window @ counts))
 
 
-def _covering_addition(folds: Sequence[Fold], rows: Floats, n_parameters: int) -> float:
+def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats) -> float:
+    """A variance for every axis, which is large if a run beside z holds much of all the error.
+
+    Such a run lies beyond a jump or in a regime of its own. One or two of them cannot show which
+    patterns the emulator gets wrong there, nor where its error ends.
+    """
+    squares = np.empty(len(weights))
+    for fold in folds:
+        assert fold.errors is not None
+        squares[fold.held_out] = np.sum(fold.errors**2, axis=1)
+    shares = weights * squares / max(weights @ squares, 1e-300)
+    return float(_FLOOR * np.max((shares**_FLOOR_POWER * squares)[np.argsort(distances)[:_BESIDE]]))
+
+
+def remainder_growth(
+    subspace: Subspace, folds: Sequence[Fold], rows: Floats, weights: Floats
+) -> float:
+    """How much more the basis leaves of a held-out run than of one of its own."""
+    missed = 0.0
+    for fold in folds:
+        assert fold.errors is not None
+        fitted = fold.subspace.reconstruct(rows, fold.mean + fold.errors)
+        missed += weights[fold.held_out] @ np.sum((rows[fold.held_out] - fitted) ** 2, axis=1)
+    own = weights @ np.sum(subspace.residuals(rows) ** 2, axis=1)
+    return float(np.clip(missed / max(own, 1e-300), 1.0, _MOST_GROWTH))
+
+
+def covering_addition(
+    folds: Sequence[Fold], rows: Floats, weights: Floats, n_parameters: int
+) -> float:
     """The least `added` at which the held-out runs' 90% intervals cover 90%.
 
     An emulator's error tends to look like a shift in the parameters, in all the coefficients at
@@ -136,13 +198,14 @@ def _covering_addition(folds: Sequence[Fold], rows: Floats, n_parameters: int) -
     remedy is added, not multiplied: overstating a variance that vanishes at the runs would draw
     the posterior towards them.
     """
-    held_out = [HeldOut.measure(fold, rows) for fold in folds]
+    held_out = [HeldOut.measure(fold, rows, weights) for fold in folds]
 
     def shortfall(log_total: float) -> float:
-        covered = [runs.coverage(np.expm1(log_total), n_parameters) for runs in held_out]
-        return _INTERVAL - 1e-6 - float(np.concatenate(covered).mean())
+        added = np.expm1(log_total)
+        covered = sum(runs.weights @ runs.coverage(added, n_parameters) for runs in held_out)
+        return _INTERVAL - 1e-6 - float(np.mean(covered) / weights.sum())
 
     top = np.log1p(max(_MOST_ADDED, folds[0].subspace.n_vectors))
     if shortfall(0.0) <= 0:
         return 0.0
-    return float(np.expm1(top if shortfall(top) > 0 else brentq(shortfall, 0.0, top, xtol=0.02)))
+    return float(np.expm1(top if shortfall(top) > 0 else brentq(shortfall, 0.0, top, xtol=0.05)))

@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis import Misfit
-from bayes_basis.emulators.kernel import Kernel, covariances_and_gradients, moments_and_gradients
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,39 +27,43 @@ class Predictor(ABC):
         """Mean and variance, both (points, q)."""
 
     @abstractmethod
-    def covariance(self, inputs: Floats) -> Floats:
-        """Between the points, (q, points, points)."""
+    def covariance(self, inputs: Floats, weights: Floats | None = None) -> Floats:
+        """Between the points, (q, points, points), or the sum of those with these `weights`."""
 
     def means(self, inputs: Floats) -> Floats:
         return self.moments(inputs)[0]
 
-    def quadratic(self, misfit: Misfit, order: Ints, inputs: Floats, stop: float) -> Floats:
-        """I(x) − R for a misfit to the coefficients in this `order`; a lower bound past `stop`."""
-        if self.kernel is not None:
-            return self.kernel.quadratic(misfit, order, inputs, stop)
+    def quadratic(
+        self, misfit: Misfit, order: Ints, inputs: Floats, stop: float, added: Floats | float = 0.0
+    ) -> Floats:
+        """I(x) − R for a misfit to the coefficients in this `order`; a lower bound past `stop`.
+
+        Each variance is first raised by `added`.
+        """
         mean, variance = self.moments(inputs)
-        return misfit.terms(mean[:, order], variance[:, order])[0]
+        return misfit.terms(mean[:, order], (variance + added)[:, order])[0]
 
     def gradients(self, inputs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The `moments`, then their gradients, both (points, q, d). It needs `has_gradients`."""
-        parts = [moments_and_gradients(self.kernel, x) for x in np.ascontiguousarray(inputs)]
-        return tuple(np.array(part) for part in zip(*parts, strict=True))
+        raise TypeError(f"{type(self).__name__} has no gradients.")
 
     def covariance_gradients(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """The `covariance`, and its gradient (q, points, points, d) as all points move together."""
-        return covariances_and_gradients(self.kernel, np.ascontiguousarray(inputs))
+        """The `covariance`, and its gradient (q, points, points, d) as all points move together.
 
-    @property
-    def has_gradients(self) -> bool:
-        return self.kernel is not None
+        The gradient holds for the inputs on which the points agree. It needs `has_gradients`.
+        """
+        raise TypeError(f"{type(self).__name__} has no gradients.")
+
+    def noise(self) -> Floats:
+        """The part of each variance that is the simulator's own noise, as far as that is known."""
+        return np.zeros(len(self.variance))
 
     def scaled(self, factors: Floats) -> Self:
         return replace(self, variance=self.variance * factors)
 
     @property
-    def kernel(self) -> Kernel | None:
-        """The same predictions for compiled code, with gradients, if there is such a form."""
-        return None
+    def has_gradients(self) -> bool:
+        return False
 
     @property
     def failed(self) -> Bools:
@@ -70,7 +72,7 @@ class Predictor(ABC):
 
 
 class Regression(Predictor):
-    """A predictor that cross-validation can take apart and fit again."""
+    """A predictor that cross-validation can take apart."""
 
     @abstractmethod
     def slopes(self, inputs: Floats) -> Floats:
@@ -80,9 +82,16 @@ class Regression(Predictor):
     def take(self, columns: Ints) -> Self:
         """The regression of these coefficients."""
 
-    @abstractmethod
-    def refit(self, inputs: Floats, outputs: Floats, groups: Ints) -> "Regression":
-        """A fit to similar coefficients on most of the same runs, which may start from this one."""
+
+class Design(NamedTuple):
+    """The runs' inputs, the groups that are left out together, and how much each run matters."""
+
+    inputs: Floats
+    groups: Ints
+    weights: Floats
+
+    def take(self, runs: Ints) -> "Design":
+        return Design(self.inputs[runs], self.groups[runs], self.weights[runs])
 
 
 class Trained(NamedTuple):
@@ -94,10 +103,20 @@ class Trained(NamedTuple):
 
 
 class Trainer(Protocol):
-    """What `fit_emulator` needs of a regression method."""
+    """What `fit_emulator` needs of a regression method. Each call fits the columns of `outputs`."""
 
-    def train(self, inputs: Floats, outputs: Floats, groups: Ints) -> Trained:
-        """Fit each column of `outputs`. Runs of one group are left out together."""
+    @property
+    def at_once(self) -> int | None:
+        """How many columns to `sketch` at a time, or None if more cost nothing."""
+
+    def sketch(self, design: Design, outputs: Floats) -> Trained:
+        """A fit that is good enough to choose the basis by."""
+
+    def train(self, design: Design, outputs: Floats, sketch: Regression | None = None) -> Trained:
+        """The final fit, which may start from a `sketch` of other axes."""
+
+    def refit(self, design: Design, outputs: Floats, similar: Regression) -> Trained:
+        """A fit to most of the runs of a `similar` one. Its errors may have no rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,12 +129,9 @@ class Widened(Predictor):
     predictor: Predictor
     added: Floats
 
-    @cached_property
-    def kernel(self) -> Kernel | None:
-        if (kernel := self.predictor.kernel) is None:
-            return None
-        factor = self.variance
-        return kernel._replace(variance=kernel.variance * factor, added=self.added * factor)
+    @property
+    def has_gradients(self) -> bool:
+        return self.predictor.has_gradients
 
     @property
     def failed(self) -> Bools:
@@ -125,6 +141,32 @@ class Widened(Predictor):
         mean, variance = self.predictor.moments(inputs)
         return mean, (variance + self.added) * self.variance
 
-    def covariance(self, inputs: Floats) -> Floats:
-        covariance = self.predictor.covariance(inputs) + self.added[:, None, None]
-        return covariance * self.variance[:, None, None]
+    def means(self, inputs: Floats) -> Floats:
+        return self.predictor.means(inputs)
+
+    def covariance(self, inputs: Floats, weights: Floats | None = None) -> Floats:
+        if weights is None:
+            covariance = self.predictor.covariance(inputs) + self.added[:, None, None]
+            return covariance * self.variance[:, None, None]
+        weights = weights * self.variance
+        return self.predictor.covariance(inputs, weights) + weights @ self.added
+
+    def quadratic(
+        self, misfit: Misfit, order: Ints, inputs: Floats, stop: float, added: Floats | float = 0.0
+    ) -> Floats:
+        misfit = misfit._replace(variance_factors=misfit.variance_factors * self.variance[order])
+        added = self.added + added / self.variance
+        return self.predictor.quadratic(misfit, order, inputs, stop, added)
+
+    def gradients(self, inputs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        mean, variance, of_mean, of_variance = self.predictor.gradients(inputs)
+        factor = self.variance
+        return mean, (variance + self.added) * factor, of_mean, of_variance * factor[:, None]
+
+    def covariance_gradients(self, inputs: Floats) -> tuple[Floats, Floats]:
+        covariance, gradient = self.predictor.covariance_gradients(inputs)
+        factor = self.variance[:, None, None]
+        return (covariance + self.added[:, None, None]) * factor, gradient * factor[..., None]
+
+    def noise(self) -> Floats:
+        return self.predictor.noise() * self.variance

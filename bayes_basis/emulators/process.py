@@ -1,36 +1,78 @@
-"""One Gaussian process: its marginal posterior, its fit and its closed-form cross-validation.
+"""One Gaussian process: its algebra, its marginal posterior and its closed-form cross-validation.
 
-    y(x) = β₀ + βᵀx + σ GP(0, k + g δ),      β ~ N(0, σ² λ I)
+    y(x) = β₀ + βᵀx + σ GP(0, k(|u − u'|) + γ (u · u')² + g δ),      β ~ N(0, σ² λ I),      u = Aᵀx
 
-k is Matérn 5/2 with a length scale per input. β₀, β and σ are integrated out. The length scales,
-the nugget g and the trend's variance λ are set to their posterior mode under the jointly robust
-prior (Gu 2019, doi:10.1214/18-BA1133). λ runs from a constant mean (0) to a linear one (∞).
+k mixes Matérn 5/2, in the share ρ, with the smoother 9/2. The term in γ is a trend of squares and
+products, which keeps its uncertainty along any curvature that the design cannot see. The metric
+A = diag(s) (I + S) has an inverse length scale s for each input and a symmetric shear S, which lets
+the process follow a ridge. β₀, β and σ are integrated out.
 
-With K = k(X, X) + g I = L Lᵀ, H = [1, X] and M = HᵀK⁻¹H + diag(0, 1/λ) = R Rᵀ, everything follows
-from the triangle T = [[L⁻¹, 0], [−R⁻¹HᵀK⁻¹, R⁻¹]]. For features φ = [k(x, X), 1, x] and
-(a, b) = T φ, the variance at x is σ² (1 + g − |a|² + |b|²), which K⁻¹ would lose to cancellation.
+Hyperparameters are the vector [log s, log g, log λ, log γ, log ρ, S above its diagonal]. It may
+stop after ρ, or after λ for a plain process, which has γ = 0, ρ = 1 and S = 0.
+
+With K = L Lᵀ the covariance of the runs, H = [1, X] and M = HᵀK⁻¹H + diag(0, 1/λ) = R Rᵀ, all
+follows from the triangle T = [[L⁻¹, 0], [−R⁻¹HᵀK⁻¹, R⁻¹]]. For features φ = [K(x, X), 1, x] and
+(a, b) = T φ, the variance at x is σ² (K(x, x) − |a|² + |b|²), which K⁻¹ would lose to cancellation.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import fmin_l_bfgs_b
 
 from bayes_basis._compiled import compiled
 from bayes_basis._lapack import invert_cholesky, multiply_rows, square_triangle
 from bayes_basis._types import Floats, Ints
-from bayes_basis.emulators.correlation import anchor, correlate, lift
+from bayes_basis.emulators.correlation import correlate
 
-# Bounds on the logarithms of √5 / length scale (inputs span about one unit), g and λ.
-_SCALE_BOUNDS, _NUGGET_BOUNDS, _TREND_BOUNDS = (-7.0, 5.0), (-21.0, 5.0), (-12.0, 50.0)
-# Gu's shape; a gentler rate than his, which oversmooths with many inputs; and a power of each
-# inverse length scale, so that chance does not switch a weak input off.
-_PRIOR_SHAPE, _PRIOR_RATE, _PRIOR_ACTIVITY = 0.2, 0.3, 0.3
-_STARTS = ((7.0, 1e-4), (4.0, 0.05))  # (scale, nugget): all signal, and some noise
-_FAILED = 1e30
-_PILOT_RUNS = 250
+FAILED = 1e30  # the objective where the algebra breaks down
+
+
+class Setting(NamedTuple):
+    """A vector of hyperparameters, by name."""
+
+    metric: Floats  # A
+    nugget: float  # g
+    precision: float  # 1 / λ
+    curvature: float  # γ
+    roughness: float  # ρ
+
+
+@compiled()
+def unpack(hyperparameters: Floats, d: int) -> Setting:
+    metric, position = np.eye(d), d + 4
+    if len(hyperparameters) > position:
+        for i in range(d):
+            for j in range(i + 1, d):
+                metric[i, j] = metric[j, i] = hyperparameters[position]
+                position += 1
+    for i in range(d):
+        for j in range(d):
+            metric[i, j] *= math.exp(hyperparameters[i])
+    curvature = math.exp(hyperparameters[d + 2]) if len(hyperparameters) > d + 2 else 0.0
+    roughness = math.exp(hyperparameters[d + 3]) if len(hyperparameters) > d + 2 else 1.0
+    nugget, precision = math.exp(hyperparameters[d]), math.exp(-hyperparameters[d + 1])
+    return Setting(metric, nugget, precision, curvature, roughness)
+
+
+@compiled("contract", "reassoc")
+def correlations(
+    left: Floats, right: Floats, curvature: float, roughness: float
+) -> tuple[Floats, Floats, Floats]:
+    """K, less its nugget, between two sets of points u; the slopes of `correlate`; and u · u'."""
+    dots = left @ right.T
+    values, norms = np.empty_like(dots), np.empty(len(right))
+    slopes = np.empty((len(left), 2, len(right)))
+    for j in range(len(right)):
+        norms[j] = right[j] @ right[j]
+    for i in range(len(left)):
+        own = left[i] @ left[i]
+        for j in range(len(right)):
+            values[i, j] = own + norms[j] - 2 * dots[i, j]
+        correlate(values[i], roughness, slopes[i])
+        for j in range(len(right)):
+            values[i, j] += curvature * dots[i, j] ** 2
+    return values, slopes, dots
 
 
 class Conditioned(NamedTuple):
@@ -39,7 +81,8 @@ class Conditioned(NamedTuple):
     inverse: Floats  # L⁻¹
     trend_rows: Floats  # R⁻¹HᵀK⁻¹
     trend_inverse: Floats  # R⁻¹
-    slopes: Floats  # dk/d(r²) between runs
+    slopes: Floats  # dk/d(r²) and dk/dρ between runs, (n, 2, n)
+    dots: Floats  # u · u' between runs
     alpha: Floats  # K⁻¹(y − Hβ), a row per output
     beta: Floats
     squares: Floats  # yᵀPy, with P = K⁻¹ − K⁻¹H M⁻¹HᵀK⁻¹
@@ -50,15 +93,12 @@ class Conditioned(NamedTuple):
 def condition(hyperparameters: Floats, inputs: Floats, outputs: Floats) -> Conditioned:
     """Factorise K and M, and solve for the trend and the weights on the runs."""
     n, d = inputs.shape
-    scale = np.exp(hyperparameters[:d])
-    precision = math.exp(-hyperparameters[d + 1])
-    lifted, slopes = np.empty((n, d + 2)), np.empty((n, n))
-    lift(inputs, scale, lifted)
-    inverse = lifted @ anchor(inputs, scale)
-    correlate(inverse.reshape(-1), slopes.reshape(-1))
+    metric, nugget, precision, curvature, roughness = unpack(hyperparameters, d)
+    points = inputs @ metric
+    inverse, slopes, dots = correlations(points, points, curvature, roughness)
     trend = np.ones((d + 1, n))
     for i in range(n):
-        inverse[i, i] = 1 + math.exp(hyperparameters[d])
+        inverse[i, i] = 1 + nugget + curvature * dots[i, i] ** 2
         for j in range(d):
             trend[j + 1, i] = inputs[i, j]
     ok = invert_cholesky(inverse)
@@ -72,126 +112,83 @@ def condition(hyperparameters: Floats, inputs: Floats, outputs: Floats) -> Condi
     ok &= invert_cholesky(trend_inverse)
     trend_rows = trend_inverse @ trend
     beta = (alpha @ trend_rows.T) @ trend_inverse
-    alpha -= beta @ trend
-    squares = np.full(len(outputs), 1e-100)
+    fitted, squares = beta @ trend, np.full(len(outputs), 1e-100)
     for k in range(len(outputs)):
+        for i in range(n):
+            alpha[k, i] -= fitted[k, i]
         squares[k] += alpha[k] @ alpha[k] + precision * (beta[k, 1:] @ beta[k, 1:])
     multiply_rows(inverse, alpha, True)
     multiply_rows(inverse, trend_rows, True)
-    return Conditioned(inverse, trend_rows, trend_inverse, slopes, alpha, beta, squares, ok)
+    return Conditioned(inverse, trend_rows, trend_inverse, slopes, dots, alpha, beta, squares, ok)
 
 
 @compiled("contract", "reassoc")
-def objective(hyperparameters: Floats, inputs: Floats, outputs: Floats) -> tuple[float, Floats]:
-    """Minus the log marginal posterior, and its gradient, for outputs that share a correlation."""
-    n, d = inputs.shape
-    count = len(outputs)
-    gradient = np.zeros(d + 2)
-    fit = condition(hyperparameters, inputs, outputs)
+def objective(
+    hyperparameters: Floats, inputs: Floats, outputs: Floats, shares: Floats
+) -> tuple[float, Floats, Floats]:
+    """Minus the log marginal likelihood, and its gradients in the hyperparameters and the inputs.
+
+    It is a mean over the outputs, which have one correlation, with weights `shares`.
+    """
+    (n, d), count = inputs.shape, len(outputs)
+    gradient, fit = np.zeros(len(hyperparameters)), condition(hyperparameters, inputs, outputs)
     if not fit.ok:
-        return _FAILED, gradient
-    scale, nugget = np.exp(hyperparameters[:d]), math.exp(hyperparameters[d])
-    precision = math.exp(-hyperparameters[d + 1])
+        return FAILED, gradient, np.zeros((n, d))
+    metric, nugget, precision, curvature, roughness = unpack(hyperparameters, d)
 
     value = 0.5 * d * hyperparameters[d + 1]
     gradient[d + 1] = 0.5 * d
     for i in range(n):
         value -= math.log(fit.inverse[i, i])
-    for i in range(d + 1):
-        value -= math.log(fit.trend_inverse[i, i])
-        for j in range(1, i + 1):
-            gradient[d + 1] -= 0.5 * precision * fit.trend_inverse[i, j] ** 2
-    low_rank = np.empty((d + 1 + count, n))
-    low_rank[: d + 1] = fit.trend_rows
-    for k in range(count):
-        weight = (n - 1) / (count * fit.squares[k])
-        value += 0.5 * (n - 1) * math.log(fit.squares[k]) / count
-        gradient[d + 1] -= 0.5 * weight * precision * (fit.beta[k, 1:] @ fit.beta[k, 1:])
-        low_rank[d + 1 + k] = math.sqrt(weight) * fit.alpha[k]
-
-    # d value = ½ tr(G dK), with G = P − (n − 1) ααᵀ / yᵀPy.
-    precision_matrix = fit.inverse
-    square_triangle(precision_matrix)
-    correction = low_rank.T @ low_rank
-    columns, row = np.ascontiguousarray(inputs.T), np.empty(n)
-    for i in range(n):
-        gradient[d] += 0.5 * nugget * (precision_matrix[i, i] - correction[i, i])
-        for m in range(i):
-            row[m] = (precision_matrix[i, m] - correction[i, m]) * fit.slopes[i, m]
+    # The derivative in any part of the covariance C is ½ tr(G dC), with G = P − low_rankᵀ low_rank.
+    low_rank, on_trend = np.empty((d + 1 + count, n)), np.empty((d + 1 + count, d))
+    for k in range(d + 1 + count):
+        if k <= d:
+            value -= math.log(fit.trend_inverse[k, k])
+            root, sign, row, slope = 1.0, 1.0, fit.trend_rows[k], fit.trend_inverse[k]
+        else:
+            own = k - d - 1
+            value += 0.5 * (n - 1) * shares[own] * math.log(fit.squares[own])
+            root = math.sqrt((n - 1) * shares[own] / fit.squares[own])
+            sign, row, slope = -1.0, fit.alpha[own], fit.beta[own]
+        for i in range(n):
+            low_rank[k, i] = root * row[i]
         for j in range(d):
-            total, here = 0.0, columns[j, i]
-            for m in range(i):
-                total += row[m] * (here - columns[j, m]) ** 2
-            gradient[j] += 2 * scale[j] ** 2 * total
+            on_trend[k, j] = sign * root * slope[j + 1]
+            gradient[d + 1] -= 0.5 * precision * on_trend[k, j] ** 2
 
-    spacing = n ** (-1 / d)
-    roughness = scale * (spacing / math.sqrt(5))
-    total, rate = roughness.sum() + nugget, _PRIOR_RATE * spacing * (_PRIOR_SHAPE + d)
-    value += (rate * total - _PRIOR_SHAPE * math.log(total)) / count
-    value -= _PRIOR_ACTIVITY * hyperparameters[:d].sum() / count
-    pull = (rate - _PRIOR_SHAPE / total) / count
-    gradient[:d] += pull * roughness - _PRIOR_ACTIVITY / count
-    gradient[d] += pull * nugget
-    return value, gradient
-
-
-def standardise(outputs: Floats) -> Floats:
-    """Rows of unit variance, so that the optimiser's path does not depend on units."""
-    outputs = np.atleast_2d(outputs)
-    centred = outputs - outputs.mean(axis=1, keepdims=True)
-    spread = centred.std(axis=1, keepdims=True)
-    return np.ascontiguousarray(centred / np.where(spread > 0, spread, 1))
-
-
-def fit_hyperparameters(
-    inputs: Floats, outputs: Floats, *, start: Floats | None = None, max_evaluations: int = 120
-) -> Floats:
-    """The posterior mode of [log √5/length scales, log g, log λ].
-
-    `outputs` is one vector, or rows that share one correlation (Gu and Berger 2016).
-    """
-    n, d = inputs.shape
-    inputs, outputs = np.ascontiguousarray(inputs), standardise(outputs)
-    if start is None and n > 2 * _PILOT_RUNS:
-        pilot = np.linspace(0, n - 1, max(_PILOT_RUNS, n // 3)).astype(int)
-        start = fit_hyperparameters(inputs[pilot], outputs[:, pilot])
-    guesses = [np.log([*[scale / math.sqrt(d)] * d, nugget, 1.0]) for scale, nugget in _STARTS]
-    unit = n / 5  # of the objective, so that the optimiser's first step is a modest one
-
-    def scaled(hyperparameters: Floats) -> tuple[float, Floats]:
-        value, gradient = objective(hyperparameters, inputs, outputs)
-        return value / unit, gradient / unit
-
-    fits = [
-        fmin_l_bfgs_b(
-            scaled,
-            guess,
-            bounds=[*[_SCALE_BOUNDS] * d, _NUGGET_BOUNDS, _TREND_BOUNDS],
-            m=20,
-            factr=3e10,
-            pgtol=5e-3,
-            maxfun=max_evaluations,
-            maxls=8,
-        )
-        for guess in (guesses if start is None else [start])
-    ]
-    return np.asarray(min(fits, key=lambda fit: fit[1])[0])
-
-
-@dataclass(frozen=True, eq=False)
-class Process:
-    """A Gaussian process conditioned on its runs.
-
-    `variance` is σ², and `errors` and `error_variances` are those of each run when its group is
-    left out.
-    """
-
-    inputs: Floats
-    outputs: Floats
-    hyperparameters: Floats
-    variance: float
-    errors: Floats
-    error_variances: Floats
+    square_triangle(fit.inverse)
+    pulls, totals, of_curvature, of_roughness = low_rank.T @ low_rank, np.zeros(n), 0.0, 0.0
+    for i in range(n):
+        for j in range(i):
+            entry = fit.inverse[i, j] - pulls[i, j]
+            along, bend = entry * fit.slopes[i, 0, j], entry * curvature * fit.dots[i, j]
+            pulls[i, j] = 2 * (bend - along)
+            totals[j] += along
+            fit.slopes[i, 0, j] = along
+            of_curvature += bend * fit.dots[i, j]
+            of_roughness += entry * fit.slopes[i, 1, j]
+    for i in range(n):
+        entry = fit.inverse[i, i] - pulls[i, i]
+        gradient[d] += 0.5 * nugget * entry
+        of_curvature += 0.5 * entry * curvature * fit.dots[i, i] ** 2
+        along = totals[i]
+        for j in range(i):
+            along += fit.slopes[i, 0, j]
+        pulls[i, i] = along + entry * curvature * fit.dots[i, i]  # half: it is counted twice below
+        for j in range(i + 1, n):
+            pulls[i, j] = 0.0
+    points = inputs @ metric
+    of_points = pulls @ points + pulls.T @ points
+    of_metric, position = inputs.T @ of_points, d + 4
+    for i in range(d):
+        gradient[i] = of_metric[i] @ metric[i]
+        for j in range(i + 1, d if len(gradient) > d + 4 else 0):
+            gradient[position] = of_metric[i, j] * metric[i, i] + of_metric[j, i] * metric[j, j]
+            position += 1
+    if len(gradient) > d + 2:
+        gradient[d + 2], gradient[d + 3] = of_curvature, roughness * of_roughness
+    return value, gradient, of_points @ metric.T + low_rank.T @ on_trend
 
 
 def leave_groups_out(fit: Conditioned, groups: Ints) -> tuple[Floats, Floats]:
@@ -211,10 +208,19 @@ def leave_groups_out(fit: Conditioned, groups: Ints) -> tuple[Floats, Floats]:
     return errors, variances
 
 
-def condition_process(
-    inputs: Floats, outputs: Floats, hyperparameters: Floats, groups: Ints, *, rescale: bool
-) -> Process:
-    """Condition on the runs. With `rescale`, σ² is set so that left-out errors have unit size.
+class Checked(NamedTuple):
+    """A process conditioned on k outputs, and what it misses when each group is left out."""
+
+    hyperparameters: Floats
+    variance: Floats  # σ², (k,)
+    errors: Floats  # (k, n)
+    relative_variances: Floats  # of those errors, over σ², (n,)
+
+
+def check_process(
+    hyperparameters: Floats, inputs: Floats, outputs: Floats, groups: Ints, *, rescale: bool = True
+) -> Checked:
+    """Condition on `outputs` (k, n). With `rescale`, σ² gives left-out errors unit size.
 
     If the algebra fails at these hyperparameters, the process falls back on constant variance,
     which shows as a skill of zero.
@@ -222,14 +228,14 @@ def condition_process(
     n, d = inputs.shape
     outputs = np.ascontiguousarray(outputs)
     for setting in (hyperparameters, constant_variance(d)):
-        fit = condition(setting, inputs, outputs[None])
+        fit = condition(setting, inputs, outputs)
         errors, variances = leave_groups_out(fit, groups)
         if fit.ok and np.isfinite(errors).all() and (variances > 0).all():
             break
-    variance = np.mean(errors**2 / variances) if rescale else fit.squares[0] / max(n - 3, 1)
-    return Process(inputs, outputs, setting, float(variance), errors[0], variance * variances)
+    variance = np.mean(errors**2 / variances, axis=1) if rescale else fit.squares / max(n - 3, 1)
+    return Checked(setting, variance, errors, variances)
 
 
 def constant_variance(d: int) -> Floats:
     """Hyperparameters under which the process is its mean plus noise."""
-    return np.array([*[_SCALE_BOUNDS[0]] * d, _NUGGET_BOUNDS[1], _TREND_BOUNDS[0]])
+    return np.array([*[-7.0] * d, 5.0, -12.0])

@@ -10,7 +10,7 @@ import numpy as np
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators.groups import assign_folds
-from bayes_basis.emulators.predictors import Regression, Trained
+from bayes_basis.emulators.predictors import Design, Regression, Trained
 
 _STEP = 0.1  # of an input's range: wide enough to see the slope of a staircase, such as a tree's
 _LEAST_VARIANCE = 1e-12  # of a standardised coefficient
@@ -57,10 +57,11 @@ class UserRegression(Regression):
         variance = (sd**2 + _LEAST_VARIANCE) * self.spread**2 * self.variance
         return self.centre + self.spread * mean, variance
 
-    def covariance(self, inputs: Floats) -> Floats:
+    def covariance(self, inputs: Floats, weights: Floats | None = None) -> Floats:
         """Nothing is known of it, so half of each error is shared and half is the point's own."""
         sd = np.sqrt(self.moments(inputs)[1].T)
-        return sd[:, :, None] * sd[:, None] * (1 + np.eye(len(inputs))) / 2
+        outer = sd[:, :, None] * sd[:, None] if weights is None else (weights * sd.T) @ sd
+        return outer * (1 + np.eye(len(inputs))) / 2
 
     def slopes(self, inputs: Floats) -> Floats:
         count, d = inputs.shape
@@ -73,15 +74,14 @@ class UserRegression(Regression):
         centre, spread = self.centre[columns], self.spread[columns]
         return type(self)(self.variance[columns], self.regressor, fitted, centre, spread)
 
-    def refit(self, inputs: Floats, outputs: Floats, groups: Ints) -> Self:
-        return self.fit(self.regressor, inputs, outputs, self.variance)
-
 
 @dataclass(frozen=True)
 class CrossValidated:
     """The trainer of a user's `regressor`."""
 
     regressor: Regressor
+
+    at_once = 4
 
     def __post_init__(self) -> None:
         if isinstance(self.regressor, type) or not isinstance(self.regressor, Regressor):
@@ -90,8 +90,15 @@ class CrossValidated:
                 f"such as sklearn.linear_model.Ridge(), but got {self.regressor!r}."
             )
 
-    def train(self, inputs: Floats, outputs: Floats, groups: Ints) -> Trained:
-        folds, ones = assign_folds(groups), np.ones(outputs.shape[1])
+    def train(self, design: Design, outputs: Floats, sketch: Regression | None = None) -> Trained:
+        return self.sketch(design, outputs)
+
+    def refit(self, design: Design, outputs: Floats, similar: Regression) -> Trained:
+        fit = UserRegression.fit(self.regressor, design.inputs, outputs, similar.variance)
+        return Trained(fit, outputs[:0], outputs[:0])
+
+    def sketch(self, design: Design, outputs: Floats) -> Trained:
+        inputs, folds, ones = design.inputs, assign_folds(design.groups), np.ones(outputs.shape[1])
         mean, shape = np.empty((2, *outputs.shape))
         for fold in progress(np.unique(folds), "Cross-validating"):
             out = folds == fold

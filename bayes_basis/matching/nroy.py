@@ -19,11 +19,11 @@ from bayes_basis.data.design_table import with_failures
 from bayes_basis.data.lazy import results, shared, task
 from bayes_basis.data.usage import unused_note
 from bayes_basis.emulators import Corrections, Emulator, FieldEmulator
-from bayes_basis.matching.planning import Outlook, choose_runs, outlook
+from bayes_basis.matching.planning import Outlook, next_runs, outlook
 from bayes_basis.matching.wave import BasisWave, Wave
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import Points
-from bayes_basis.parameters.widening import check_succession, convert
+from bayes_basis.parameters.widening import check_succession, convert, same_prior
 from bayes_basis.problem import Domain, Problem, Rule
 from bayes_basis.problem.coverage import rule_on
 from bayes_basis.problem.rules import reorder
@@ -191,24 +191,16 @@ class NROY:
     def design(self, n: int, *, random_seed: Seed = None) -> pd.DataFrame:
         """Runs for the next wave, all inside this space.
 
-        Half fill the space, and half fill the part that the likelihood favours. Within each, runs
-        go where the emulator is least certain relative to the errors.
+        Four in five go where they would most sharpen the posterior. The rest go where the emulator
+        knows least about this space. Any controls take the settings of the observed experiments.
         """
         check_count("n", n)
         if n > MAX_DESIGN:
             raise ValueError(f"A design has at most {MAX_DESIGN} runs, but {n:,} were asked for.")
-        rng, size = np.random.default_rng(random_seed), max(_CANDIDATES, 2 * n)
-        domain, wave, rule, pools = Domain(self.space, self), self.waves[-1], None, [slice(0, size)]
-        domain = domain.for_runs(rng)
-        unit = domain.population(size, rng)
-        if isinstance(wave, BasisWave):
-            rule, ones = wave.rule, np.ones_like(wave.variance_factors)
-            hopeful = replace(wave.problem.corrections, variance_factors=ones)
-            search = replace(wave.problem, corrections=hopeful).search(domain, rng, 4, size)
-            unit = np.vstack([unit, search.unit[-1]])
-            pools.append(slice(size, 2 * size))
-        values = self.space.from_unit(unit)
-        return self.space.frame(values[choose_runs(rule, values, unit, (pools * n)[:n])])
+        problem = wave.problem if isinstance(wave := self.waves[-1], BasisWave) else None
+        rng = np.random.default_rng(random_seed)
+        values = next_runs(problem, Domain(self.space, self).for_runs(rng), n, rng)
+        return self.space.frame(values)
 
     def outlook(self, *, random_seed: Seed = 0) -> Outlook:
         """Whether another wave is worth running: the emulator's variance here, against W."""
@@ -283,9 +275,13 @@ class NROY:
     @cached_property
     def region(self) -> Region:
         """The space in the prior's unit cube."""
-        return Region(
-            partial(_score_unit, self.space, self.rules), len(self.space.names), self.seed
-        )
+        parent = self.up_to(len(self.waves) - 1) if len(self.waves) > 1 else None
+        if parent is None or not _nested(self.space, parent.space):
+            parent, rules = None, self.rules
+        else:
+            rules = self.rules[-1:]
+        score, d = partial(_score_unit, self.space, rules), len(self.space.names)
+        return Region(score, d, self.seed, parent.region if parent else None)
 
     def score(self, values: Floats, stop: float = np.inf) -> Floats:
         """The largest score of the rules, which is at most 1 inside."""
@@ -314,6 +310,11 @@ class NROY:
                 result = np.empty(len(points), answer.dtype)
             result[number * _CHUNK :][:_CHUNK] = answer
         return result
+
+
+def _nested(space: ParameterSpace, earlier: ParameterSpace) -> bool:
+    """Whether an `earlier` wave's cube is this one's, and all that it left out stays out."""
+    return space.names == earlier.names and same_prior(earlier, space) and not earlier.failures
 
 
 def _score(space: ParameterSpace, rules: Sequence[Rule], values: Floats, stop: float) -> Floats:

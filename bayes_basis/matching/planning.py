@@ -1,15 +1,27 @@
 """The next wave: whether it is worth running, and where to put its runs."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dger
+from scipy.spatial.distance import cdist
 from scipy.stats import chi2
 
-from bayes_basis._types import Floats, Ints
+from bayes_basis._types import Bools, Floats, Ints
+from bayes_basis.basis import Misfit
 from bayes_basis.basis.selection import RISK
+from bayes_basis.problem import Domain, Problem
 from bayes_basis.problem.rules import FieldRule
 
 _WORTHWHILE = 0.5
+_CANDIDATES = 500
+_SOFTER = (
+    0.25  # half of the posterior's candidates are for errors twice as large, to cover its edge
+)
+_EXPLORE_EVERY = 5  # one run in this many looks for other modes
+_TIE_BREAK = 0.01  # spreads the runs where the emulator's covariance says little
+_ROUNDING = 1e-4  # of a variance, which is all that is left of it near a chosen run
 
 
 class Outlook(NamedTuple):
@@ -32,9 +44,8 @@ class Outlook(NamedTuple):
         return self.variance_ratio > 1 and self.share_kept < _WORTHWHILE
 
 
-def _weights(rule: FieldRule) -> Floats:
+def _weights(misfit: Misfit) -> Floats:
     """What turns each coefficient's variance into a multiple of W."""
-    misfit = rule.tolerances[0][0].misfit
     return np.sum(misfit.loadings**2, axis=0) * misfit.variance_factors
 
 
@@ -45,35 +56,61 @@ def outlook(rule: FieldRule, values: Floats, rng: np.random.Generator) -> Outloo
     possible = rng.normal(mean, np.sqrt(variance * misfit.variance_factors))
     quadratic, _ = misfit.terms(possible, np.zeros_like(variance))
     return Outlook(
-        float(np.median((variance * _weights(rule)).max(axis=1))),
+        float(np.median((variance * _weights(misfit)).max(axis=1))),
         float(np.mean(quadratic <= min(threshold, chi2.isf(RISK, mean.shape[1])))),
     )
 
 
-def choose_runs(rule: FieldRule | None, values: Floats, unit: Floats, pools: list[slice]) -> Ints:
-    """One candidate from each of `pools` in turn: the one that would tell the most.
+def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Generator) -> Floats:
+    """Values of the parameters, then the controls, for `n` runs inside the `domain`.
 
-    That is where the emulator's variance is largest against W, given the runs already chosen.
-    Distance from those runs counts too, which fills the space where the emulator is already good.
+    Most are chosen to sharpen the emulator where the posterior is. The rest do so over the whole
+    domain, where a second mode may hide behind the emulator's errors.
     """
-    count = len(values)
-    covariance = np.zeros((0, count, count))
-    if rule is not None:
-        covariance = rule.predictor.covariance(rule.space.inputs(values, rule.controls[0]))
-        covariance *= _weights(rule)[:, None, None]
-    variance = covariance.diagonal(0, 1, 2).copy()
-    factors = np.zeros((len(covariance), len(pools), count))
-    spread = unit / unit.std(axis=0).clip(1e-300)
-    distance, chosen = np.full(count, np.inf), []
-    for step, pool in enumerate(pools):
-        gain = np.log1p(variance.clip(0)).sum(axis=0) + 1e-9
-        merit = gain * np.minimum(distance, 1e9)
-        best = pool.start + int(merit[pool].argmax())
-        chosen.append(best)
-        distance = np.minimum(distance, np.linalg.norm(spread - spread[best], axis=1))
-        row = covariance[:, best] - np.einsum(
-            "ks,ksp->kp", factors[:, :step, best], factors[:, :step]
-        )
-        factors[:, step] = row / np.sqrt(row[:, [best]].clip(0) + 1e-6)
-        variance -= factors[:, step] ** 2
+    space, size = domain.space, max(_CANDIDATES, 2 * n)
+    unit, weights = domain.population(size // 2 if problem else size, rng), np.ones(n)
+    if problem is None:
+        return space.from_unit(unit[_choose(_closeness(unit), np.ones((n, len(unit))))])
+    # With its variance factors, the posterior stays near the runs and expects the emulator to miss.
+    ones = np.ones(problem.emulator.basis.n_vectors)
+    hopeful = replace(problem, corrections=replace(problem.corrections, variance_factors=ones))
+    search = hopeful.search(domain, rng, 2, size)
+    softer = search.unit[np.searchsorted(search.strengths, _SOFTER)]
+    posterior = np.vstack([search.unit[-1, 0::2], softer[1::2]])
+    favoured = np.arange(len(posterior) + len(unit)) < len(posterior)
+    exploring = np.arange(n) % _EXPLORE_EVERY == _EXPLORE_EVERY - 1
+    unit = np.vstack([posterior, unit])
+    controls = problem.controls[rng.integers(len(problem.controls), size=len(unit))]
+    values = np.hstack([space.from_unit(unit), controls])
+    predictor, inputs = problem.emulator.widened, space.inputs(values)
+    # An axis counts by its variance over W's, and no more once that passes 1.
+    weights = _weights(problem.misfits[0])
+    weights = weights / (1 + weights * np.median(predictor.moments(inputs[favoured])[1], axis=0))
+    covariance = predictor.covariance(inputs, weights)
+    covariance += (
+        _TIE_BREAK * np.median(covariance.diagonal()[favoured]) * _closeness(inputs, favoured)
+    )
+    return values[_choose(covariance, exploring[:, None] != favoured)]
+
+
+def _closeness(points: Floats, typical: Bools | slice = slice(None)) -> Floats:
+    """A correlation that falls off over the spread of the `typical` points."""
+    scaled = points / points[typical].std(axis=0).clip(1e-300) / np.sqrt(points.shape[1])
+    return np.asarray(np.exp(-cdist(scaled, scaled)))
+
+
+def _choose(covariance: Floats, targets: Floats) -> Ints:
+    """One point for each row of `targets`, among those that the row marks.
+
+    It is the point whose run would remove the largest share of the variance at those marked, given
+    the runs already chosen.
+    """
+    floor, chosen = _ROUNDING * covariance.diagonal(), []
+    for marked in targets:
+        variance = np.maximum(covariance.diagonal(), 0) + floor
+        gain = (marked / variance) @ np.square(covariance) / variance
+        gain[chosen] = -1.0
+        chosen.append(best := int(np.where(marked, gain, -2.0).argmax()))
+        column = covariance[best] / np.sqrt(variance[best])
+        covariance = dger(-1.0, column, column, a=covariance.T, overwrite_a=True).T
     return np.array(chosen)

@@ -204,6 +204,11 @@ class ParameterSpace:
             inputs[..., own] = (np.asarray(values)[..., [j]] == codes) - 0.5
         return inputs
 
+    @property
+    def n_parameter_inputs(self) -> int:
+        """The number of the emulator's inputs that come before those of the controls."""
+        return int(np.sum(self.input_columns < len(self.names)))
+
     def input_slopes(self, values: Floats) -> tuple[Ints, Floats]:
         """Return the input that each parameter moves, (d,), and its slope at (..., d) `values`.
 

@@ -22,17 +22,11 @@ def threshold_of(
     geometry: Geometry,
     misfit: Misfit,
     least_variance: Floats,
-    *,
-    later: bool = False,
 ) -> float:
-    """The threshold on I(x) − R. "pragmatic" needs each coefficient's `least_variance`.
-
-    A `later` wave's runs are often pooled, and those far from z would dilute the errors that
-    matter.
-    """
+    """The threshold on I(x) − R. "pragmatic" needs each coefficient's `least_variance`."""
     coefficient = float(chi2.isf(risk, null.rank))
     if bound == "calibrated":
-        return null.threshold(risk, geometry if later else None)
+        return null.threshold(risk)
     if bound == "coefficient":
         return coefficient
     threshold = total_threshold(bound, risk, geometry) - misfit.reconstruction_error

@@ -84,6 +84,13 @@ class Domain:
         """Where the simulator fails, if any runs have shown it."""
         return (self._earlier and self._earlier.space.failures) or self.space.failures
 
+    @property
+    def rough_volume(self) -> float:
+        """The share of the prior that is here, to within a small factor."""
+        if self._earlier is not None:
+            return self._earlier.region.rough_volume
+        return self.space.region.rough_volume if self.space.constraints else 1.0
+
     def allows(self, unit: Floats) -> Bools:
         return self.score(unit, 1.0) <= 1
 

@@ -23,7 +23,7 @@ def fingerprint(emulator: Emulator, observations: Observations) -> str:
     parts: list[Any] = [
         emulator.basis.subspace.scores,
         emulator.mean_variance,
-        emulator.corrections,
+        emulator.left_out.requested if emulator.left_out else emulator.corrections,
     ]
     for controls, experiment in observations.experiments():
         aligned = experiment.align(ensemble)

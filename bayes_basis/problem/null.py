@@ -20,12 +20,13 @@ from bayes_basis.emulators.held_out import HeldOut
 _DRAWS = 8000  # of observation noise, over all the held-out runs
 _TAIL = 0.1
 _FAR_BEYOND = 4.0  # times the worst held-out run's squared norm: twice as far
+_RELEVANT = 1e-3  # the nearness of a run three times as far from z as those that count in full
 _FALSE_ALARM = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class NullDistribution:
-    """An emulator's cross-validation as seen through one W. It does not depend on z.
+    """An emulator's cross-validation as seen through one W.
 
     Attributes
     ----------
@@ -34,7 +35,7 @@ class NullDistribution:
     most_reconstruction_error
         The largest reconstruction error that is not the terminal case, before that allowance.
     quadratics : (runs, draws)
-        A sample of I(x) − R at the true x.
+        A sample of I(x) − R at the true x, in which each run has one of the `weights`.
     rank
         The degrees of freedom of I(x) − R.
     shrinkage
@@ -46,40 +47,50 @@ class NullDistribution:
     remainder: float
     most_reconstruction_error: float
     quadratics: Floats
+    weights: Floats
     rank: int
     shrinkage: float
 
     @classmethod
     def measure(cls, emulator: Emulator, geometry: Geometry) -> Self:
-        held_out = [HeldOut.measure(fold, geometry.rows) for fold in emulator.folds]
+        nearness = emulator.nearness
+        held_out = [HeldOut.measure(fold, geometry.rows, nearness) for fold in emulator.near_folds]
+        weights = np.concatenate([runs.weights for runs in held_out])
         projector = emulator.basis.subspace.projector(geometry.rows)
         rank = min(len(projector.loadings), geometry.rows.shape[1])
-        unexplained = np.concatenate([runs.unexplained for runs in held_out]).mean()
+        unexplained = np.average(
+            np.concatenate([runs.unexplained for runs in held_out]), 0, weights
+        )
         remainder, added = (
             remainder_size(emulator.basis.subspace, geometry),
             emulator.corrections.added,
         )
         if (outside := emulator.corrections.outside) is None:
             outside = max(unexplained, 0.0) / max(geometry.n_outside, 1) / remainder
-        worst = _FAR_BEYOND * max(runs.reconstruction_errors.max() for runs in held_out)
+        missed = np.concatenate([runs.reconstruction_errors for runs in held_out])
+        worst = _FAR_BEYOND * missed[weights > _RELEVANT].max()
 
         rng = np.random.default_rng(0)  # a fixed quadrature, so that bounds are reproducible
         repeats = -(-_DRAWS // emulator.ensemble.n_runs)
-        quadratics, expected = [], []
-        for errors, _, noise, spread in (runs.standardised(added) for runs in held_out):
+        standardised = [runs.standardised(added) for runs in held_out]
+        quadratics, expected, factors = [], [], np.ones(len(nearness))
+        if emulator.basis.subspace.nearness is not None:
+            factors = _like_z(emulator, geometry, [each.errors for each in standardised])
+        for runs, (errors, _, noise, spread) in zip(held_out, standardised, strict=True):
             draws = noise @ rng.standard_normal((len(noise), noise.shape[2], repeats))
+            errors = errors * factors[runs.fold.held_out, None]
             quadratics.append(np.sum((errors[..., None] + draws) ** 2, axis=1))
             total = np.sum(noise**2, axis=(1, 2)) + np.sum(spread**2, axis=(1, 2))
             expected.append(total / min(noise.shape[1:]))
         most = _noisy_norm(max(geometry.size - rank, 1), worst)
-        shrinkage = float(np.concatenate(expected).mean()) if added else 1.0
-        order = np.argsort(np.concatenate([fold.held_out for fold in emulator.folds]))
+        shrinkage = float(np.average(np.concatenate(expected), 0, weights)) if added else 1.0
         return cls(
             projector,
             float(outside),
             remainder,
             most,
-            np.concatenate(quadratics)[order],
+            np.concatenate(quadratics),
+            weights,
             rank,
             shrinkage,
         )
@@ -91,33 +102,48 @@ class NullDistribution:
         """The reconstruction error over the largest allowed: above 1 is the terminal case."""
         return self.projector.misfit(geometry).reconstruction_error / self.most_reconstruction_error
 
-    def threshold(self, risk: float, near: Geometry | None = None) -> float:
-        """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q.
-
-        With `near`, it must also hold among the third of the runs that are closest to its z.
-        """
+    def threshold(self, risk: float) -> float:
+        """What I(x) − R exceeds at the true x with probability `risk`, and never under χ²_q."""
         floor = float(self.shrinkage * chi2.isf(risk, self.rank))
-        samples = [self.quadratics]
-        if near is not None:
-            distances = np.sum((near.rows[: len(self.quadratics)] - near.observed) ** 2, axis=1)
-            samples.append(self.quadratics[distances <= np.quantile(distances, 1 / 3)])
-        return max(floor, *(tail_quantile(sample, risk) for sample in samples))
+        weights = np.broadcast_to(self.weights[:, None], self.quadratics.shape)
+        return max(floor, tail_quantile(self.quadratics, risk, weights))
+
+
+def _like_z(emulator: Emulator, geometry: Geometry, errors: list[Floats]) -> Floats:
+    """For each run, what its standardised `errors` would be multiplied by if it were as rough as z.
+
+    What the basis leaves of a field can be seen in z too. Where a simulator's noise varies, it
+    tells how large the emulator's errors are there. Held-out runs show how much it tells.
+    """
+    rows, weights = geometry.rows, emulator.nearness
+    left, sizes = np.empty((2, len(weights)))
+    for fold, own in zip(emulator.folds, errors, strict=True):
+        left[fold.held_out] = fold.subspace.left_over(rows, rows[fold.held_out])
+        sizes[fold.held_out] = np.log1p(np.sum(own**2, axis=1))
+    subspace, chance = emulator.basis.subspace, 2 * np.sqrt(2 * geometry.size)
+    of_z = subspace.left_over(rows, geometry.observed[None])[0] + geometry.outside
+    of_z = np.clip(of_z - (geometry.size - subspace.n_vectors), 0, _FAR_BEYOND * left.max())
+    gaps = np.log((of_z + chance) / (left + chance))  # less than `chance` is lost in z's noise
+    spread = np.cov(-gaps, sizes, aweights=weights)
+    return np.exp(0.5 * gaps * np.clip(spread[0, 1] / max(spread[0, 0], 1e-12), 0, 1))
 
 
 def remainder_size(subspace: Subspace, geometry: Geometry) -> float:
     """The trace of Var[ε] over W, for each direction outside the span. It is never zero."""
     rows = geometry.rows
-    trace = np.sum(subspace.residual_root(rows) ** 2) + 1e-20 * np.sum(rows**2) / len(rows)
+    trace = np.sum(subspace.near_root(rows) ** 2) + 1e-20 * np.sum(rows**2) / len(rows)
     return float(trace + 1e-150) / max(geometry.n_outside, 1)
 
 
-def tail_quantile(sample: Floats, risk: float) -> float:
+def tail_quantile(sample: Floats, risk: float, weights: Floats | None = None) -> float:
     """What is exceeded with probability `risk`.
 
     A hundred runs cannot show a quantile of 0.5%, so the top tenth gets an exponential tail.
     """
-    start = np.quantile(sample, 1 - _TAIL)
-    return float(start + np.mean(sample[sample >= start] - start) * np.log(_TAIL / risk))
+    weights = np.ones_like(sample) if weights is None else weights
+    start = np.quantile(sample, 1 - _TAIL, weights=weights, method="inverted_cdf")
+    excess = np.average(sample[sample >= start] - start, weights=weights[sample >= start])
+    return float(start + excess * np.log(_TAIL / risk))
 
 
 def _noisy_norm(freedom: int, signal: float) -> float:

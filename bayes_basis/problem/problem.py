@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,6 @@ from bayes_basis.parameters.space import Points, read_columns
 from bayes_basis.parameters.widening import check_succession
 from bayes_basis.problem.bounds import Bound, check_bound, threshold_of
 from bayes_basis.problem.coverage import check_levels
-from bayes_basis.problem.density import independent_log_likelihood
 from bayes_basis.problem.diagnosis import empty_space, reachable
 from bayes_basis.problem.domain import POPULATION, Domain, Restriction
 from bayes_basis.problem.experiment import Experiment, credible_errors, experiments_of
@@ -29,8 +28,11 @@ from bayes_basis.problem.likelihood import KnownErrors, Likelihood
 from bayes_basis.problem.mixture import Mixture, joined
 from bayes_basis.problem.null import remainder_size
 from bayes_basis.problem.rules import FieldRule, Tolerance, screening_order
+from bayes_basis.problem.search import Found, search
 from bayes_basis.problem.variance_factors import ceilings, fit_factors
-from bayes_basis.search.populations import Tempered, temper
+
+_STARTS = 16  # runs from which a search looks for modes
+_POOLED = 2000  # points of a search that the variance factors are fitted on
 
 
 def _summary(problem: "Problem") -> Summary:
@@ -99,6 +101,7 @@ class Problem:
         emulator = basis_emulator(emulator)
         check_arguments(emulator.ensemble, observations, within)
         check_bound(bound)
+        emulator = emulator.near(observations)
         alternatives = [
             experiments_of(emulator, observations.fix(errors))
             for errors in credible_errors(observations)
@@ -124,13 +127,11 @@ class Problem:
         factors, best_fits = ones * (wanted or 1), []
         for experiments in progress(alternatives, "Searching"):
             single = replace(draft, alternatives=(experiments,))
-            search = single.search(domain, rng)
-            best_fits.append(search.unit[-1])
+            found = single.search(domain, rng)
             if wanted is None:
-                unit, log_weights = search.pooled()
-                moments = single.moments(domain.space.from_unit(unit))
-                found = fit_factors(single.misfits, moments, log_weights, ceilings(emulator.skill))
-                factors = np.maximum(factors, found)
+                own = fit_factors(single.misfits, *found.sample(_POOLED), ceilings(emulator.skill))
+                factors = np.maximum(factors, own)
+            best_fits.append(found.unit[-1])
         corrections = replace(corrections, variance_factors=factors)
         return replace(draft, corrections=corrections, best_fits=np.vstack(best_fits))
 
@@ -213,16 +214,13 @@ class Problem:
 
     def search(
         self, domain: Domain, rng: np.random.Generator, moves: float = 1, size: int = POPULATION
-    ) -> Tempered:
+    ) -> Found:
         """Temper from the prior to the posterior, with the experiments taken as independent."""
-
-        def log_likelihood(unit: Floats) -> Floats:
-            kept, result = domain.allows(unit), np.full(len(unit), -np.inf)
-            moments = self.moments(self.space.from_unit(unit[kept]))
-            result[kept] = independent_log_likelihood(self.misfits, moments)
-            return result
-
-        return temper(log_likelihood, domain.population(size, rng), rng, moves)
+        space, errors = self.space, Mixture.of([joined(self.misfits)])
+        near = self.emulator.ensemble.values[self.emulator.nearness == 1, : len(space.names)]
+        runs = space.to_unit(rng.permutation(near[space.supports(near)])[:_STARTS])
+        moments = partial(self.likelihood.moments, independent=True)
+        return search(moments, errors, domain, runs, rng, moves, size)
 
     def rule(self, bound: Bound, domain: Domain, rng: np.random.Generator) -> FieldRule:
         """The rule that keeps what is not implausible under `bound`."""
@@ -235,11 +233,11 @@ class Problem:
         for e, experiments in enumerate(zip(*self.alternatives, strict=True)):
             row = []
             for each in experiments:
-                misfit, later = self.misfit(e, each.geometry), domain.within is not None
+                misfit = self.misfit(e, each.geometry)
                 given = each.null, each.geometry, misfit, least[e]
-                row.append(Tolerance(misfit, threshold_of(bound, risk, *given, later=later)))
+                row.append(Tolerance(misfit, threshold_of(bound, risk, *given)))
             rows.append(tuple(row))
-        variance = emulator.mean_variance + emulator.widened.added
+        variance = (emulator.mean_variance + emulator.widened.added) * emulator.corrections.local
         order = screening_order(rows[0][0], emulator.basis.subspace.scores, variance)
         return FieldRule(self.space, emulator.widened, self.controls, tuple(rows), order)
 

@@ -16,7 +16,6 @@ from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.theorem import differentiate
-from bayes_basis.problem.density import Moments, independent_log_likelihood
 
 _CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0
 
@@ -27,13 +26,16 @@ def ceilings(skill: Floats) -> Floats:
 
 
 def fit_factors(
-    misfits: Sequence[Misfit], moments: Moments, log_weights: Floats, largest: Floats
+    misfits: Sequence[Misfit], mean: Floats, variance: Floats, log_weights: Floats, largest: Floats
 ) -> Floats:
-    """The factors, from each experiment's moments at a weighted sample of the prior."""
+    """The factors, from all the experiments' moments at a weighted sample of the prior."""
+    means, variances = (np.split(part, len(misfits), axis=1) for part in (mean, variance))
+    moments = [(m.copy(), v.copy()) for m, v in zip(means, variances, strict=True)]
 
     def objective(log_factors: Floats) -> tuple[float, Floats]:
         inflated = [misfit._replace(variance_factors=np.exp(log_factors)) for misfit in misfits]
-        logs = log_weights + independent_log_likelihood(inflated, moments)
+        terms = [misfit.terms(*each) for misfit, each in zip(inflated, moments, strict=True)]
+        logs = log_weights - 0.5 * np.sum(terms, axis=(0, 1))
         weights = np.exp(logs - logs.max())
         slope = sum(
             _mean_slope(misfit, *each, weights / weights.sum())

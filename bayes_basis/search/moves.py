@@ -7,6 +7,7 @@ steps; differential evolution (ter Braak 2006) follows curved ones and jumps bet
 
 import warnings
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
@@ -22,9 +23,15 @@ _POINTS_PER_COMPONENT, _MAX_COMPONENTS = 30, 8  # points for each dimension
 
 
 class Mixture:
-    """Gaussians fitted to clusters of normal scores, and a wide one that covers them all."""
+    """Gaussians in the normal scores of the cube, given lower triangular `roots` of covariances."""
 
-    def __init__(self, unit: Floats, rng: np.random.Generator) -> None:
+    def __init__(self, weights: Floats, means: Floats, roots: Floats) -> None:
+        self.weights, self.means, self.roots = weights, means, roots
+        self.inverses = np.linalg.inv(roots)
+
+    @classmethod
+    def fit(cls, unit: Floats, rng: np.random.Generator) -> Self:
+        """One Gaussian for each cluster of these points, and a wide one that covers them all."""
         scores = ndtri(unit)
         n, d = scores.shape
         count = min(n // (_POINTS_PER_COMPONENT * d), _MAX_COMPONENTS)
@@ -34,10 +41,11 @@ class Mixture:
                 _, labels = kmeans2(scores, count, iter=5, minit="points", rng=rng)
             clusters = [scores[labels == k] for k in range(count) if np.sum(labels == k) > 3 * d]
         sizes = np.array([len(cluster) for cluster in clusters])
-        self.weights = np.append(0.9 * sizes / sizes.sum(), 0.1)
-        self.means = np.array([cluster.mean(axis=0) for cluster in [*clusters, scores]])
-        self.roots = np.array([*map(_root, clusters), 1.5 * _root(scores)])
-        self.inverses = np.linalg.inv(self.roots)
+        return cls(
+            np.append(0.9 * sizes / sizes.sum(), 0.1),
+            np.array([cluster.mean(axis=0) for cluster in [*clusters, scores]]),
+            np.array([*map(_root, clusters), 1.5 * _root(scores)]),
+        )
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         noise = rng.standard_normal((n, self.means.shape[1]))
@@ -78,9 +86,9 @@ def move(
     n, d = unit.shape
     halves = [slice(0, n // 2), slice(n // 2, n)]
     others = [unit[half].copy() for half in reversed(halves)]
-    mixtures = [Mixture(points, rng) for points in others]
+    mixtures = [Mixture.fit(points, rng) for points in others]
     sizes = [half.stop - half.start for half in halves]
-    step, done, rates = 1.7 / np.sqrt(d), 0.0, [1.0, 0.0]
+    step, done, rates, logs = 1.7 / np.sqrt(d), 0.0, [1.0, 0.0], np.array(log_target(values))
 
     for sweep in range(int(_MAX_SWEEPS_PER_MOVE * moves)):
         independent = sweep % 2 == 0 or (rates[0] > 0.25 and sweep % 4 != 3)
@@ -101,10 +109,10 @@ def move(
             proposal = ((unit + lengths[:, None] * (first - second)) % 1).clip(EDGE, 1 - EDGE)
             correction = np.zeros(n)
         proposed = evaluate(proposal)
-        accept = (
-            -rng.standard_exponential(n) < log_target(proposed) - log_target(values) + correction
-        )
+        proposed_logs = log_target(proposed)
+        accept = -rng.standard_exponential(n) < proposed_logs - logs + correction
         unit[accept], values[accept] = proposal[accept], proposed[accept]
+        logs[accept] = proposed_logs[accept]
         rates[not independent] = rate = accept.mean()
         if independent:
             done += rate

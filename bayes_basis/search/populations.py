@@ -3,6 +3,7 @@
 Points live in the prior's unit cube, where the prior is uniform.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -16,6 +17,7 @@ from bayes_basis.search.moves import Evaluate, move, resample
 SMALLEST_VOLUME = 1e-150
 _SURVIVORS = 0.3  # share kept at each level
 _EFFECTIVE = 0.4  # share of effective points kept at each temperature
+_MOVES_ON_THE_WAY = 3  # more are of use only at the last temperature
 _MAX_STAGES = 300
 
 
@@ -46,6 +48,8 @@ def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float =
     while volume > SMALLEST_VOLUME:
         level = max(float(np.quantile(scores, _SURVIVORS, method="lower")), 1.0)
         best, kept = scores.min(), scores <= level
+        if level == 1 and kept.all():
+            return Descent(unit, scores, volume, variance)
         if level > 1 and (kept.all() or (level - best < 0.02 * (best - 1) and volume < 1e-4)):
             break  # the population has gathered at a minimum that lies outside
         volume *= kept.mean()
@@ -58,54 +62,87 @@ def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float =
     return Descent(unit, scores, 0.0, 0.0)
 
 
+type Soften = Callable[[Floats, float], Floats]
+"""From what was evaluated at some points, their log density at a strength from 0 to 1.
+
+At 0 it is that of the starting points, and at 1 the log likelihood.
+"""
+
+
+def to_the_power(log_likelihood: Floats, strength: float) -> Floats:
+    """The usual way to soften a likelihood."""
+    return strength * log_likelihood if strength else np.zeros(len(log_likelihood))
+
+
 class Tempered(NamedTuple):
     """Populations from the prior (first) to the posterior (last).
 
-    Stage t follows prior × likelihood^powers[t], whose log mass is log_evidence[t].
+    Stage t follows prior × the likelihood at `strengths[t]`, whose log mass is `log_evidence[t]`.
     """
 
     unit: Floats  # (stages, n, d)
-    log_likelihood: Floats  # (stages, n)
-    powers: Floats
+    values: Floats  # what was evaluated, (stages, n, ...)
+    strengths: Floats
     log_evidence: Floats
+    soften: Soften
 
-    def pooled(self) -> tuple[Floats, Floats]:
-        """All the points, with log weights that make them one sample of the prior.
+    def pooled(self, most: int) -> tuple[Floats, Floats]:
+        """The values at about `most` points, with log weights that make them a sample of the prior.
 
         Unlike a plain sample, it resolves every scale down to the posterior's.
         """
-        densities = np.outer(self.powers, self.log_likelihood) - self.log_evidence[:, None]
-        log_weights = -logsumexp(densities, axis=0) - np.log(self.unit.shape[1])
-        return self.unit.reshape(-1, self.unit.shape[-1]), log_weights
+        stages, n = self.unit.shape[:2]
+        values = np.concatenate(self.values[:, :: -(-stages * n // most)])
+        densities = [self.soften(values, strength) for strength in self.strengths]
+        log_weights = -logsumexp(np.array(densities) - self.log_evidence[:, None], axis=0)
+        return values, log_weights - np.log(len(values) / stages)
 
 
 def temper(
-    log_likelihood: Evaluate, unit: Floats, rng: np.random.Generator, moves: float = 3
+    evaluate: Evaluate,
+    unit: Floats,
+    rng: np.random.Generator,
+    moves: float = 3,
+    soften: Soften = to_the_power,
 ) -> Tempered:
     """Sequential Monte Carlo from `unit`, a prior sample at which the likelihood is finite.
 
-    The likelihood may be zero elsewhere, which restricts the prior.
+    The likelihood may be zero elsewhere, which restricts the prior. By default `evaluate` gives
+    its logarithm.
     """
-    stages = [(unit, log_likelihood(unit), 0.0, 0.0)]
+    stages = [(unit, evaluate(unit), 0.0, 0.0)]
     while stages[-1][2] < 1:
-        unit, values, power, log_evidence = stages[-1]
-        gaps = values - values.max()
-        step = _next_step(gaps, 1 - power) if len(stages) < _MAX_STAGES else 1 - power
-        weights = np.exp(step * gaps)
-        log_evidence += step * values.max() + np.log(weights.mean())
-        power = 1.0 if step == 1 - power else power + step
+        unit, values, strength, log_evidence = stages[-1]
+        strength, logs = _next_stage(values, strength, soften, last=len(stages) == _MAX_STAGES)
+        weights = np.exp(logs - logs.max())
+        log_evidence += logs.max() + np.log(weights.mean())
         chosen = resample(weights, len(unit), rng)
-        target = partial(np.multiply, power)
-        moved = move(unit[chosen], values[chosen], log_likelihood, target, rng, moves)
-        stages.append((*moved, power, log_evidence))
-    return Tempered(*(np.array(part) for part in zip(*stages, strict=True)))
+
+        def target(values: Floats, strength: float = strength) -> Floats:
+            return soften(values, strength)
+
+        effort = moves if strength == 1 else min(moves, _MOVES_ON_THE_WAY)
+        moved = move(unit[chosen], values[chosen], evaluate, target, rng, effort)
+        stages.append((*moved, strength, log_evidence))
+    units, evaluated, strengths, evidence = (np.array(part) for part in zip(*stages, strict=True))
+    return Tempered(units, evaluated, strengths, evidence, soften)
 
 
-def _next_step(gaps: Floats, remaining: float) -> float:
+def _next_stage(
+    values: Floats, strength: float, soften: Soften, *, last: bool
+) -> tuple[float, Floats]:
+    """The strength at which enough points are still effective, and their log weights there."""
+    now = soften(values, strength)
+
     def surplus(log_step: float) -> float:
-        weights = np.exp(np.exp(log_step) * gaps)
+        logs = soften(values, strength + np.exp(log_step)) - now
+        weights = np.exp(logs - logs.max())
         return float(weights.mean() ** 2 / np.mean(weights**2) - _EFFECTIVE)
 
-    if surplus(np.log(remaining)) >= 0:
-        return remaining
-    return float(np.exp(brentq(surplus, -200, np.log(remaining), xtol=0.01)))
+    high, found = np.log(1 - strength), 1.0
+    if not last and surplus(high) < 0:
+        low = min(np.log(strength) if strength else 0.0, high) - 2
+        while surplus(low) < 0:
+            low, high = 2 * low, low
+        found = strength + float(np.exp(brentq(surplus, low, high, xtol=0.05)))
+    return found, soften(values, found) - now

@@ -1,6 +1,6 @@
 """A part of the prior's unit cube: its volume, and uniform points inside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from bayes_basis._progress import progress
 from bayes_basis._types import Floats
 from bayes_basis.search.cube import EDGE, fill_cube
 from bayes_basis.search.moves import move, resample
-from bayes_basis.search.populations import Score, descend, inside
+from bayes_basis.search.populations import Descent, Score, descend, inside
 
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
-_POPULATIONS, _POPULATION = 4, 1500
+_POPULATIONS, _POPULATION = 8, 600  # or 20 points for each dimension, if that is more
 _REJECTION_BUDGET = 1e6  # evaluations, about what Markov moves cost, or 200 for each point wanted
 _EASY = 0.04  # a share at which rejection costs no more than Markov moves
 
@@ -32,35 +32,54 @@ class Region:
 
     Attributes
     ----------
+    own
+        The score, apart from the parent's.
     seed
         Fixes the volume estimate.
+    parent
+        A region that this one is a part of. Searches go on from where its own ended.
     """
 
-    score: Score
+    own: Score
     n_dimensions: int
     seed: int
+    parent: "Region | None" = None
+    _descents: dict[int, Descent] = field(default_factory=dict, init=False, repr=False)
+
+    def score(self, unit: Floats, /, stop: float) -> Floats:
+        scores = self.own(unit, stop)
+        if self.parent is not None and (live := scores <= stop).any():
+            scores[live] = np.maximum(scores[live], self.parent.score(unit[live], stop))
+        return scores
 
     @property
     def volume(self) -> Volume:
         return self._survey[0]
 
+    @property
+    def rough_volume(self) -> float:
+        """The share of the cube, from one search where `volume` takes many."""
+        return self._descent(0).volume or self.volume.fraction
+
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         """Uniform points: exact by rejection where that is affordable, else by Markov moves."""
         if n / self._fraction() <= max(_REJECTION_BUDGET, 200 * n):
-            return self._by_rejection(n, rng)
-        size = max(n, _POPULATION)
+            return self._by_rejection(n, self._fraction(), rng)
+        size = max(n, 2 * _POPULATION)
         # Enough moves that no two copies of a point are left together.
-        return self._multiplied(size, 10 + np.log(size), rng)[:n]
+        return self._multiplied(self._survey[1], size, 10 + np.log(size), rng)[:n]
 
     def population(self, n: int, rng: np.random.Generator) -> Floats:
         """Uniform points that need not be independent, to start a search or to draw a figure.
 
-        Where rejection is dear, they are those that measuring the volume turned up.
+        Where rejection is dear, they are those that a search turned up.
         """
-        if self._fraction() >= _EASY:
-            return self._by_rejection(n, rng)
-        found = self._survey[1]
-        return rng.permutation(found)[:n] if len(found) >= n else self._multiplied(n, 2, rng)
+        unit, _, volume, _ = self._descent(0)
+        if not volume:
+            volume, unit = self._fraction(), self._survey[1]
+        if volume >= _EASY:
+            return self._by_rejection(n, volume, rng)
+        return rng.permutation(unit)[:n] if len(unit) >= n else self._multiplied(unit, n, 2, rng)
 
     def _fraction(self) -> float:
         if not self.volume.fraction:
@@ -70,21 +89,45 @@ class Region:
             )
         return self.volume.fraction
 
-    def _by_rejection(self, n: int, rng: np.random.Generator) -> Floats:
+    def _by_rejection(self, n: int, share: float, rng: np.random.Generator) -> Floats:
         found, count = [], 0
         while count < n:
-            size = int(np.clip(1.1 * (n - count) / self.volume.fraction, 256, _LAST_BATCH))
+            size = int(np.clip(1.1 * (n - count) / share, 256, _LAST_BATCH))
             unit = rng.random((size, self.n_dimensions)).clip(EDGE)
             found.append(unit[self.score(unit, 1.0) <= 1])
             count += len(found[-1])
         return np.vstack(found)[:n]
 
-    def _multiplied(self, n: int, moves: float, rng: np.random.Generator) -> Floats:
+    def _multiplied(self, found: Floats, n: int, moves: float, rng: np.random.Generator) -> Floats:
         """Markov moves part copies of the known points, and keep them uniform."""
-        found = self._survey[1]
         unit = rng.permutation(found)[resample(np.ones(len(found)), n, rng)]
         unit, _ = move(unit, np.zeros(n), lambda u: self.score(u, 1.0), inside, rng, moves)
         return rng.permutation(unit)
+
+    def _descent(self, number: int) -> Descent:
+        """One of the independent searches for this region, with its share of the whole cube."""
+        if number not in self._descents:
+            d, earlier = self.n_dimensions, self.parent._descent(number) if self.parent else None
+            rng = np.random.default_rng([self.seed, number, self._depth])
+            if earlier is not None and earlier.volume:
+                found = descend(self._within_parent, earlier.unit, rng)
+                variance = found.relative_variance + earlier.relative_variance
+                found = Descent(found.unit, found.scores, found.volume * earlier.volume, variance)
+            if earlier is None or not earlier.volume or not found.volume:
+                found = descend(self.score, fill_cube(max(_POPULATION, 20 * d), d, rng), rng)
+            self._descents[number] = found
+        return self._descents[number]
+
+    @property
+    def _depth(self) -> int:
+        return self.parent._depth + 1 if self.parent else 0
+
+    def _within_parent(self, unit: Floats, /, stop: float) -> Floats:
+        assert self.parent is not None
+        scores = self.own(unit, stop)
+        live = np.flatnonzero(scores <= stop)
+        scores[live[self.parent.score(unit[live], 1.0) > 1]] = np.inf
+        return scores
 
     @cached_property
     def _survey(self) -> tuple[Volume, Floats]:
@@ -100,16 +143,13 @@ class Region:
             share = len(hits) / tried
             return Volume(share, float(np.sqrt(share * (1 - share) / tried))), hits
 
-        runs = [
-            descend(self.score, fill_cube(_POPULATION, d, rng), rng)
-            for _ in progress(range(_POPULATIONS), "Searching NROY space")
-        ]
+        runs = [self._descent(k) for k in progress(range(_POPULATIONS), "Searching NROY space")]
         volumes = np.array([run.volume for run in runs])
         if not volumes.any():
             return Volume(len(hits) / tried, np.sqrt(len(hits)) / tried), hits
-        # Independent runs show errors that the formula misses, but four of them can agree by luck.
+        # Independent runs show errors that the formula misses, but a few can agree by luck.
         formula = np.mean([run.volume**2 * run.relative_variance for run in runs])
         error = np.sqrt(max(volumes.var(ddof=1), formula) / len(runs))
         unit = np.vstack([run.unit for run in runs])
-        chosen = resample(np.repeat(volumes, _POPULATION), len(unit), rng)
+        chosen = resample(np.repeat(volumes, len(runs[0].unit)), len(unit), rng)
         return Volume(float(volumes.mean()), float(error)), unit[chosen]

@@ -19,8 +19,8 @@ from bayes_basis.basis import Basis, Misfit, Span
 from bayes_basis.data import Observations
 from bayes_basis.emulators import CellEmulator, Corrections, Emulator
 from bayes_basis.emulators.corrections import NO_CORRECTIONS
-from bayes_basis.emulators.gaussian_process import Processes
 from bayes_basis.emulators.process import constant_variance
+from bayes_basis.emulators.processes import Process, Processes
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.problem import Problem, TerminalCaseError
 from bayes_basis.problem.diagnosis import reachable
@@ -44,13 +44,14 @@ def array(
     return stored.T if transposed else stored
 
 
-def _processes(kernel: Any, inputs: Floats, outputs: Floats, *, rescale: bool) -> Processes:
+def _processes(kernel: Any, inputs: Floats, outputs: Floats) -> Processes:
     """Return the processes that were packed into `kernel`."""
     precisions = [_trend_precision(triangle, inputs) for triangle in kernel.triangle]
     found = np.log(np.column_stack([kernel.scale, kernel.nugget, np.reciprocal(precisions)]))
     constant = constant_variance(inputs.shape[1])  # Fits that failed are known by these numbers.
     found[np.isclose(found[:, :-1], constant[:-1]).all(axis=1)] = constant
-    return Processes(kernel.variance, inputs, outputs, found, rescale)
+    parts = map(Process.alone, found, range(len(found)), kernel.variance)
+    return Processes.of(inputs, outputs, list(parts), None)
 
 
 def _trend_precision(triangle: Floats, inputs: Floats) -> float:
@@ -72,9 +73,11 @@ def _emulator(basis: Basis, kernel: Any, caution: float, robust: bool, **same: A
         Corrections() if robust else NO_CORRECTIONS,
         scale=np.ones(basis.n_vectors),
         remainder=basis.subspace.residual_scale,
+        local=1.0,
+        floor=0.0,
         added=caution,
     )
-    predictor = _processes(kernel, basis.ensemble.inputs, basis.subspace.scores, rescale=robust)
+    predictor = _processes(kernel, basis.ensemble.inputs, basis.subspace.scores)
     return Emulator(basis=basis, predictor=predictor, corrections=corrections, **same)
 
 

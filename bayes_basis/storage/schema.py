@@ -18,9 +18,11 @@ from bayes_basis.data.repeats import SharedByRepeats
 from bayes_basis.data.rows import Rows
 from bayes_basis.emulators import CellEmulator, Corrections, Emulator
 from bayes_basis.emulators.cell_processes import SeparateProcesses, SharedProcesses
-from bayes_basis.emulators.gaussian_process import Processes
+from bayes_basis.emulators.emulator import LeftOut
 from bayes_basis.emulators.held_out import Fold
 from bayes_basis.emulators.predictors import Widened
+from bayes_basis.emulators.processes import Process, Processes
+from bayes_basis.emulators.warp import Warp
 from bayes_basis.matching import NROY
 from bayes_basis.matching.cell_rule import CellRule
 from bayes_basis.matching.intervals import IntervalRule, IntervalWave
@@ -156,27 +158,34 @@ RECORDS = {
     # Emulators
     "Span": Record(Span, "runs patterns[pattern,cell]", Span.of, derived="mean"),
     "Subspace": Record(
-        Subspace, "runs[run] weights[vector,field] scores[run,vector] residual_scale"
+        Subspace,
+        "runs[run] weights[vector,field] scores[run,vector] residual_scale "
+        "nearness[run] near_scale",
     ),
     "Basis": Record(Basis, "ensemble span subspace rotated"),
+    "Warp": Record(Warp, "strength[input] lower[input] upper[input]"),
+    "Process": Record(
+        Process, "hyperparameters[hyperparameter] columns[term] shares[term] variance[term] reach"
+    ),
     "Processes": Record(
-        Processes,
-        "variance[vector] inputs[run,input] outputs[run,vector] "
-        "hyperparameters[vector,hyperparameter] rescale",
+        Processes, "variance[vector] inputs[run,input] outputs[run,vector] warp parts"
     ),
     "Widened": Record(Widened, "variance[vector] predictor added[vector]"),
     "Fold": Record(
         Fold,
         "held_out[held_out_run] subspace mean[held_out_run,vector] variance[held_out_run,vector] "
-        "slope[held_out_run,vector,input]",
+        "slope[held_out_run,vector,input] errors[held_out_run,vector] ratios[run,vector]",
     ),
     "Corrections": Record(
-        Corrections, "scale[vector] remainder added outside[experiment] variance_factors[vector]"
+        Corrections,
+        "scale[vector] remainder local[vector] added floor[vector] "
+        "outside[experiment] variance_factors[vector]",
     ),
+    "LeftOut": Record(LeftOut, "variances[run,vector] ratios[run,vector] ranks[vector] requested"),
     "Emulator": Record(
         Emulator,
         "ensemble basis predictor skill[vector] mean_variance[vector] folds corrections "
-        "observations norm",
+        "observations norm left_out",
         lambda ensemble, **attributes: Emulator(**attributes),
         taken={"ensemble": attrgetter("ensemble")},
     ),

@@ -181,11 +181,7 @@ def _trials(
     if np.isnan(fields).any():
         raise ValueError("The runs in `test` lack observed cells that `ensemble` has. Mask those.")
     geometries = Geometry.split(span.whiten(alignment, factor, fields), len(span), factor)
-    null, d, domain = (
-        NullDistribution.measure(emulator, geometries[0]),
-        len(space.names),
-        Domain(space),
-    )
+    d, domain = len(space.names), Domain(space)
     survey, moments = space.from_unit(domain.population(_SURVEY, rng)), None
 
     for run, values, clean in zip(
@@ -194,20 +190,25 @@ def _trials(
         geometry, truth = _add_noise(clean, rng), values[None, :d]
         case = {"run": run, "terminal": True, "ruled_out": True, "fraction": 0.0}
         posterior = np.empty((0, d))
+        with single_threaded_blas():
+            near = emulator.corrected_for(geometry.rows, geometry.observed)
+            null = NullDistribution.measure(near, geometry)
         if reconstruction_ratio(bound, RISK, null, geometry) < 1:
-            experiment = _Simulated(emulator, observations, values[d:], geometry, null)
+            experiment = _Simulated(near, observations, values[d:], geometry, null)
             with single_threaded_blas():
                 problem = Problem.fit(observations, [(experiment,)], domain, rng)
                 rule, posterior = problem.rule(bound, domain, rng), problem.best_fits
                 if (problem.corrections.variance_factors > 1).any():
                     posterior = problem.search(domain, rng).unit[-1]
             posterior = posterior[rule.score(space.from_unit(posterior)) <= 1]
-            moments = moments if moments and not space.controls else problem.moments(survey)[0]
+            if moments is None or space.controls:
+                moments = emulator.predictor.moments(space.inputs(survey, values[d:]))
+            variance = (moments[1] + near.widened.added) * near.widened.variance
             misfit, threshold = rule.tolerances[0][0]
             case |= {
                 "terminal": False,
                 "ruled_out": bool(rule.score(truth)[0] > 1),
-                "fraction": float(np.mean(misfit.terms(*moments)[0] <= threshold)),
+                "fraction": float(np.mean(misfit.terms(moments[0], variance)[0] <= threshold)),
             }
         yield case, _estimates(emulator, run, truth[0], posterior)
 

@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal, norm
 
 import bayes_basis as bb
 from bayes_basis.emulators import cell_processes
-from bayes_basis.emulators.kernel import pack
+from bayes_basis.emulators.processes import Process, Processes
 
 PRIORS = {"a": (0.0, 1.0), "b": (0.0, 1.0)}
 S = np.linspace(0, 1, 12)
@@ -172,8 +172,8 @@ def test_each_cell_is_an_ordinary_process_whether_or_not_triangles_are_kept(shar
     emulator, inputs = bb.fit_cell_emulator(ENSEMBLE, shared=shared), POINTS.values - 0.5
     processes = emulator.processes
     settings = np.broadcast_to(processes.settings, (len(S), 4))
-    parts = zip(ENSEMBLE.matrix.T, settings, processes.variance, strict=True)
-    expected = pack([processes._process(*part) for part in parts]).moments(inputs)
+    parts = [*map(Process.alone, settings, range(len(S)), processes.variance)]
+    expected = Processes.of(ENSEMBLE.inputs, ENSEMBLE.matrix, parts, None).moments(inputs)
     mean, variance = emulator.field_moments(inputs, np.array([7, 2]))
     np.testing.assert_allclose(mean, expected[0][:, [7, 2]], atol=1e-5)
     np.testing.assert_allclose(variance, expected[1][:, [7, 2]], rtol=1e-6, atol=1e-11)

@@ -11,6 +11,7 @@ from scipy.stats import norm
 import bayes_basis as bb
 from bayes_basis.emulators.bias import local_bias
 from bayes_basis.emulators.process import constant_variance
+from bayes_basis.emulators.processes import Process
 
 PRIORS, S = dict.fromkeys("abc", (0.0, 1.0)), np.linspace(0, 1, 15)
 W = 0.01 * np.exp(-abs(S - S[:, None]) / 0.2)
@@ -78,11 +79,10 @@ def test_alarms_over_many_vectors_and_inputs(shift):
 def test_overconfidence_and_fallbacks_are_named(emulator):
     narrow = replace(emulator, predictor=emulator.predictor.scaled(1 / 9))
     assert "overconfident" in narrow.validate(ensemble(100, 1)).problems[0]
-    hyperparameters = emulator.predictor.hyperparameters.copy()
-    hyperparameters[1] = constant_variance(3)
-    failed = replace(
-        emulator, predictor=replace(emulator.predictor, hyperparameters=hyperparameters)
-    )
+    first = emulator.predictor.parts[0].hyperparameters
+    settings = [constant_variance(3) if k == 1 else first for k in range(emulator.basis.n_vectors)]
+    parts = tuple(Process.alone(each, k, 1.0) for k, each in enumerate(settings))
+    failed = replace(emulator, predictor=replace(emulator.predictor, parts=parts))
     assert "vector 2, which fell back" in failed.validate().problems[0]
 
 

@@ -50,11 +50,12 @@ def test_an_empty_region_has_no_points_to_give():
 
 def test_tempering_gives_the_posterior_and_the_evidence():
     rng, truth = np.random.default_rng(0), stats.multivariate_normal([0.3, 0.6, 0.5], 1e-6)
-    result = temper(truth.logpdf, fill_cube(2000, 3, rng), rng)
+    start = fill_cube(2000, 3, rng)
+    result = temper(np.array, start, rng, soften=lambda unit, power: power * truth.logpdf(unit))
     np.testing.assert_allclose(result.unit[-1].mean(axis=0), truth.mean, atol=1e-4)
     np.testing.assert_allclose(result.unit[-1].std(axis=0), 1e-3, rtol=0.08)
     assert result.log_evidence[-1] == pytest.approx(0, abs=0.3)
-    unit, log_weights = result.pooled()
+    unit, log_weights = result.pooled(20_000)
     wider = stats.multivariate_normal(truth.mean, 1e-3)
     assert logsumexp(log_weights + wider.logpdf(unit)) == pytest.approx(0, abs=0.3)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import bayes_basis as bb
-from bayes_basis.emulators.gaussian_process import Processes
+from bayes_basis.emulators.processes import Process, Processes
 from bayes_basis.storage.format1 import _processes
 from tests.storage.answers import answers, checks, fields
 from tests.storage.make_fixture import FOLDER
@@ -76,9 +76,9 @@ def test_the_variance_of_the_trend_is_recovered(log_nugget, log_trend):
     inputs, points = rng.random((2, 40, 3)) - 0.5
     outputs = np.sin(inputs @ [[3.0], [1.0], [0.2]])
     hyperparameters = np.array([[0.5, -1.0, -3.0, log_nugget, log_trend]])
-    fitted = Processes(np.ones(1), inputs, outputs, hyperparameters, True)
-    packed = SimpleNamespace(**fitted.kernel._asdict())
-    found = _processes(packed, inputs, outputs, rescale=True).moments(points)
+    fitted = Processes.of(inputs, outputs, [Process.alone(hyperparameters[0], 0, 1.0)], None)
+    packed = SimpleNamespace(**fitted.kernel._asdict(), scale=np.exp(hyperparameters[:, :3]))
+    found = _processes(packed, inputs, outputs).moments(points)
     np.testing.assert_allclose(found, fitted.moments(points), rtol=1e-6)
 
 

@@ -1,0 +1,166 @@
+"""Gaussian processes, fitted and blended, as the regression of a basis emulator."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayes_basis._batches import batches
+from bayes_basis._threads import map_threads
+from bayes_basis._types import Bools, Floats, Ints
+from bayes_basis.basis import Misfit
+from bayes_basis.emulators.derivatives import (
+    mean_slopes,
+    moments_and_gradients,
+    relative_covariance,
+    term_variances,
+)
+from bayes_basis.emulators.kernel import Kernel
+from bayes_basis.emulators.predictors import Regression
+from bayes_basis.emulators.process import condition, constant_variance, unpack
+from bayes_basis.emulators.warp import Warp
+
+
+class Process(NamedTuple):
+    """One correlation, and its part in the prediction of some coefficients.
+
+    Attributes
+    ----------
+    columns
+        The coefficients that it serves.
+    shares, variance
+        For each of those, its weight in the mean, and that weight times σ².
+    reach
+        The variance, over σ², beyond which left-out runs no longer vouch for it.
+    """
+
+    hyperparameters: Floats
+    columns: Ints
+    shares: Floats
+    variance: Floats
+    reach: float = np.inf
+
+    @classmethod
+    def alone(cls, hyperparameters: Floats, column: int, variance: float) -> "Process":
+        """The only process of one coefficient, taken at its word however far it extrapolates."""
+        return cls(hyperparameters, np.array([column]), np.ones(1), np.array([variance]))
+
+
+@dataclass(frozen=True, eq=False)
+class Processes(Regression):
+    """Each column of `outputs` is a weighted mean of some `parts`, on warped inputs."""
+
+    inputs: Floats
+    outputs: Floats
+    warp: Warp
+    parts: tuple[Process, ...]
+
+    @classmethod
+    def of(cls, inputs: Floats, outputs: Floats, parts: list[Process], warp: Warp | None) -> Self:
+        ones = np.ones(outputs.shape[1])
+        return cls(ones, inputs, outputs, warp or Warp.none(inputs), tuple(parts))
+
+    @property
+    def has_gradients(self) -> bool:
+        return True
+
+    @property
+    def failed(self) -> Bools:
+        failed, constant = (
+            np.ones(len(self.variance), bool),
+            constant_variance(self.inputs.shape[1]),
+        )
+        for part in self.parts:
+            failed[part.columns] &= np.array_equal(part.hyperparameters, constant)
+        return failed
+
+    def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
+        return self.kernel.moments(self.warp(inputs))
+
+    def means(self, inputs: Floats) -> Floats:
+        return self.kernel.means(self.warp(inputs))
+
+    def quadratic(
+        self, misfit: Misfit, order: Ints, inputs: Floats, stop: float, added: Floats | float = 0.0
+    ) -> Floats:
+        kernel = self.kernel._replace(added=self.kernel.added + added)
+        return kernel.quadratic(misfit, order, self.warp(inputs), stop)
+
+    def covariance(self, inputs: Floats, weights: Floats | None = None) -> Floats:
+        table, points = term_variances(self.kernel), self.warp(inputs)
+        parts = [relative_covariance(self.kernel, g, points)[0] for g in range(len(self.parts))]
+        return np.tensordot(table if weights is None else weights @ table, parts, 1)
+
+    def covariance_gradients(self, inputs: Floats) -> tuple[Floats, Floats]:
+        kernel, points, table = self.kernel, self.warp(inputs), term_variances(self.kernel)
+        pairs = [relative_covariance(kernel, g, points, slopes=True) for g in range(table.shape[1])]
+        covariance, gradient = (np.tensordot(table, part, 1) for part in zip(*pairs, strict=True))
+        return covariance, gradient * self.warp.slopes(inputs[0])
+
+    def gradients(self, inputs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        pieces = [moments_and_gradients(self.kernel, x) for x in self._batches(inputs)]
+        parts = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
+        (mean, variance, of_mean, of_variance), slopes = parts, self.warp.slopes(inputs)[:, None]
+        return mean, variance, of_mean * slopes, of_variance * slopes
+
+    def slopes(self, inputs: Floats) -> Floats:
+        pieces = [mean_slopes(self.kernel, x) for x in self._batches(inputs)]
+        return np.concatenate(pieces) * self.warp.slopes(inputs)[:, None]
+
+    def noise(self) -> Floats:
+        return term_variances(self.kernel) @ self.kernel.nugget
+
+    def take(self, columns: Ints) -> Self:
+        parts = []
+        for part in self.parts:
+            new, old = np.nonzero(columns[:, None] == part.columns)
+            if len(new):
+                kept = {"shares": part.shares[old], "variance": part.variance[old]}
+                parts.append(part._replace(columns=new, **kept))
+        return replace(
+            self,
+            variance=self.variance[columns],
+            outputs=self.outputs[:, columns],
+            parts=tuple(parts),
+        )
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """The arrays that compiled code reads."""
+        (n, d), parts, inputs = self.inputs.shape, self.parts, self.warp(self.inputs)
+        size, settings = n + 1 + d, [unpack(part.hyperparameters, d) for part in parts]
+        columns = np.concatenate([part.columns for part in parts], dtype=np.intp)
+        first = np.cumsum([0, *(len(part.columns) for part in parts)])
+        kernel = Kernel(
+            metric=np.array([each.metric for each in settings]),
+            anchors=np.ones((len(parts), n, d + 2)),
+            triangle=np.zeros((len(parts), size, size)),
+            nugget=np.array([each.nugget for each in settings]),
+            curvature=np.array([each.curvature for each in settings]),
+            roughness=np.array([each.roughness for each in settings]),
+            reach=np.array([part.reach for part in parts], float),
+            first=first,
+            columns=columns,
+            weights=np.empty((first[-1], size)),
+            variance=np.concatenate([part.variance for part in parts]) * self.variance[columns],
+            added=np.zeros(len(self.variance)),
+        )
+
+        def fill(g: int) -> None:
+            part, points = parts[g], inputs @ kernel.metric[g]
+            fit = condition(part.hyperparameters, inputs, self.outputs.T[part.columns].copy())
+            kernel.anchors[g, :, :d], kernel.anchors[g, :, -1] = -2 * points, np.sum(points**2, 1)
+            weights = np.hstack([fit.alpha, fit.beta]) * part.shares[:, None]
+            kernel.weights[first[g] : first[g + 1]] = weights
+            kernel.triangle[g, :n, :n] = fit.inverse
+            kernel.triangle[g, n:, :n] = -fit.trend_rows
+            kernel.triangle[g, n:, n:] = fit.trend_inverse
+
+        map_threads(fill, range(len(parts)))
+        return kernel
+
+    def _batches(self, inputs: Floats) -> list[Floats]:
+        """Warped inputs, in pieces whose features' gradients take little memory."""
+        points = self.warp(inputs)
+        return [points[part] for part in batches(len(points), self.inputs.size)] or [points]
