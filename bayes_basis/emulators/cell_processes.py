@@ -19,7 +19,7 @@ from bayes_basis.emulators.processes import Process, Processes
 
 _KEPT = 2**25  # triangles with more numbers than this, in all, are factorised afresh when needed
 _SHARED_CELLS = 1000  # enough to fix d + 2 hyperparameters
-_ROUNDING = 1e-6  # of the weights on the runs, at the smallest nugget
+_ROUNDING = 1e-6  # of a prediction, at the smallest nugget
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,10 @@ class SharedProcesses(CellProcesses):
     def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
         count, n = len(inputs), len(self.runs)
         features = featurise(self._kernel, 0, np.require(inputs, float, ["C", "W"]), False)[0]
-        weights = features @ self._smoother
+        triangle = self._kernel.triangle[0]  # going through it loses half the digits that K⁻¹ would
+        signed = features @ triangle.T
+        signed[:, n:] *= -1
+        weights = signed @ triangle[:, :n]
         mean, rounding = np.empty((count, len(cells))), np.empty(len(cells))
         for part in batches(len(cells), n):
             outputs = _anomalies(self.matrix, self.runs, cells[part])
@@ -158,12 +161,6 @@ class SharedProcesses(CellProcesses):
     def _kernel(self) -> Kernel:
         part = Process.alone(self.settings[0], 0, 1.0)
         return Processes.of(self.inputs, np.zeros((len(self.runs), 1)), [part], None).kernel
-
-    @cached_property
-    def _smoother(self) -> Floats:
-        """From a point's features to its weights on the runs."""
-        fit = condition(self.settings[0], self.inputs, np.eye(len(self.runs)))
-        return np.hstack([fit.alpha, fit.beta]).T
 
 
 def spread_over(cells: Ints, most: int) -> Ints:

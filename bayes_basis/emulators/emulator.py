@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_basis._display import Summary, count, names, representations
+from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Basis, Subspace
 from bayes_basis.basis.basis import cell_moments
@@ -143,10 +144,13 @@ class Emulator(FieldEmulator):
 
     def near(self, observations: Observations) -> "Emulator":
         """The same emulator, with the corrections that depend on these observations."""
-        if observations is self.observations or self.left_out is None:
+        if self.left_out is None:
             return self
         geometry = self.basis.span.measure(observations.first_experiment().align(self.ensemble))
-        return self.corrected_for(geometry.rows, target_of(observations, geometry))
+        with small_matrices(self.ensemble.n_runs):
+            near = self.corrected_for(geometry.rows, target_of(observations, geometry))
+        pairs = (near.nearness, self.nearness), (near.widened.added, self.widened.added)
+        return self if all(np.allclose(*pair, 1e-9, 0) for pair in pairs) else near
 
     def corrected_for(self, rows: Floats, observed: Floats | None) -> "Emulator":
         """`near`, given the runs and z in whitened coordinates. With no z, all runs count alike."""

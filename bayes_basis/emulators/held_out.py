@@ -14,7 +14,8 @@ from bayes_basis.emulators.corrections import Corrections
 
 _PRIOR_PRECISION = 12.0  # of an input that is spread evenly over one unit
 _BESIDE = 4  # runs nearest to z, among which one is likely to share any regime that it is in
-_FLOOR, _FLOOR_POWER = 1.0, 3  # the floor is all but gone when a run holds a tenth of the error
+_FLOOR_POWER = 3  # so that the floor is all but gone when a run holds a tenth of the error
+_ASTRAY = 100.0  # a pattern counts as foreseen if it is right to within a tenth
 _INTERVAL = 0.9
 _MARGIN = 1.15  # on the errors, for the curvature that a linearised posterior leaves out
 _MOST_ADDED, _MOST_GROWTH = 30.0, 30.0  # beyond these, held-out runs tell of nothing but outliers
@@ -165,14 +166,17 @@ def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats) ->
     """A variance for every axis, which is large if a run beside z holds much of all the error.
 
     Such a run lies beyond a jump or in a regime of its own. One or two of them cannot show which
-    patterns the emulator gets wrong there, nor where its error ends.
+    patterns the emulator gets wrong there, nor where its error ends. Only if the other runs
+    foresaw the pattern of its error, as the first axis of its fold, is that trusted.
     """
-    squares = np.empty(len(weights))
+    squares, astray = np.empty((2, len(weights)))
     for fold in folds:
         assert fold.errors is not None
         squares[fold.held_out] = np.sum(fold.errors**2, axis=1)
+        astray[fold.held_out] = np.sum(fold.errors[:, 1:] ** 2, axis=1)
     shares = weights * squares / max(weights @ squares, 1e-300)
-    return float(_FLOOR * np.max((shares**_FLOOR_POWER * squares)[np.argsort(distances)[:_BESIDE]]))
+    sizes = shares**_FLOOR_POWER * np.minimum(squares, _ASTRAY * astray)
+    return float(sizes[np.argsort(distances)[:_BESIDE]].max())
 
 
 def remainder_growth(

@@ -90,7 +90,8 @@ class Search:
         shares, fixed = self.importance / total, warp(self.inputs)
         unit = total * n / 5  # of the objective, so that the optimiser's first step is a modest one
         steps = np.ones(size + d * bend)
-        steps[d : min(size, d + 4)], steps[d + 4 : size], steps[size:] = _STEPS
+        if bend:
+            steps[d : d + 4], steps[d + 4 : size], steps[size:] = _STEPS
 
         def scaled(vector: Floats) -> tuple[float, Floats]:
             vector = vector * steps

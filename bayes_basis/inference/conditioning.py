@@ -123,10 +123,10 @@ class Conditioner:
             return basis.fields(coefficients, rng), 0.0
 
         subspace, (draws, geometry, inside) = basis.subspace, noises[e]
-        identity, root = np.eye(len(basis.span)), subspace.residual_root(geometry.rows)
+        identity, root = np.eye(len(basis.span)), subspace.near_root(geometry.rows)
         residual = geometry.observed - subspace.reconstruct(geometry.rows, coefficients)
         weights = subspace.reconstruct(identity, coefficients)
-        weights += _given(root.T, residual, rng) @ subspace.residual_root(identity)
+        weights += _given(root.T, residual, rng) @ subspace.near_root(identity)
         simulator = basis.span.combine(weights)
         simulator += basis.span.mean
 

@@ -52,6 +52,7 @@ class FieldProcess:
         settings = np.array([ensemble.space.setting(each) for each, _ in experiments])
         alignments = tuple(each.align(ensemble) for _, each in experiments)
         unknowns = Unknowns.of(observations)
+        emulator = emulator.near(observations)
         return cls(emulator, alignments, settings, unknowns, variance_factors, outside)
 
     @classmethod
@@ -109,7 +110,7 @@ class FieldProcess:
             operator = alignment.operator[chosen]
             used = np.unique(operator.indices)
             columns = span_at(basis.span, used)
-            root = basis.subspace.residual_root(columns)
+            root = basis.subspace.near_root(columns)
             fields = basis.subspace.reconstruct(columns, coefficients[:, e]) + basis.span.mean[used]
             fields += rng.standard_normal((len(rows), len(root))) @ root
             parts.append(fields @ operator[:, used].T)

@@ -3,7 +3,6 @@
 import numpy as np
 import pymc as pm
 import pytest
-from bayes_basis.matching.yardstick import Yardstick
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
@@ -71,23 +70,29 @@ def test_implausibility_is_the_dense_one_end_to_end(seed, n_observed, method, re
     w, seen = 0.05 * random_covariance(rng, size), rng.permutation(size) < n_observed
     z = np.where(seen, outputs[n] + rng.multivariate_normal(np.zeros(size), w), np.nan)
     ensemble = bb.Ensemble(design[:n], outputs[:n], priors)
-    observations = bb.Observations(z, error=bb.cov.Matrix(w))
+    observations = bb.Observations(z, error=bb.cov.Matrix(w), discrepancy=0)
     fitted = None if reused else observations
-    emulator = bb.fit_emulator(ensemble, fitted, n_vectors=4, method=method)
+    # Every correction is set here, so that the dense formula reads none from the object under test.
+    given = {"remainder": 1.7, "local": 0.8, "added": 0.4, "outside": 0.6, "variance_factors": 2.5}
+    corrections = bb.Corrections(floor=0.1, **given)
+    emulator = bb.fit_emulator(
+        ensemble, fitted, n_vectors=4, method=method, corrections=corrections
+    )
     nroy = bb.history_match(emulator, observations, bound=1e9)
 
     basis, w, runs = emulator.basis, w[np.ix_(seen, seen)], outputs[:n] - outputs[:n].mean(axis=0)
     residuals = (runs - basis.coefficients.to_numpy() @ basis.matrix)[:, seen]
-    constant = w + basis.subspace.residual_scale * residuals.T @ residuals / (n - 1)
+    remainder = 1.7 * residuals.T @ residuals / (n - 1)
+    constant = w + remainder
     if n_observed >= n:
-        geometry = basis.span.measure(observations.align(ensemble))
         span = runs[1:, seen].T
         inside = span @ np.linalg.solve(span.T @ np.linalg.solve(w, span), span.T)
-        constant += Yardstick.measure(emulator, geometry).outside_variance * (w - inside)
-    points, vectors = bb.design(priors, 5, random_seed=rng), basis.matrix[:, seen]
-    wave, expected = nroy.waves[0], []
-    for mean, variance in zip(*wave.match.moments(ensemble.space.values(points)), strict=True):
+        each = np.trace(np.linalg.solve(w, remainder)) / (n_observed - n + 1)
+        constant += 0.6 * each * (w - inside)
+    points, vectors, expected = bb.design(priors, 5, random_seed=rng), basis.matrix[:, seen], []
+    inputs = ensemble.space.inputs(ensemble.space.values(points))
+    for mean, variance in zip(*emulator.predictor.moments(inputs), strict=True):
         gap = (z - outputs[:n].mean(axis=0))[seen] - mean @ vectors
-        total = (vectors.T * variance * wave.variance_factors) @ vectors + constant
-        expected.append(gap @ np.linalg.solve(total, gap))
+        variance = 2.5 * 0.8 * (variance + (0.4 + 0.1) * emulator.mean_variance)
+        expected.append(gap @ np.linalg.solve(vectors.T * variance @ vectors + constant, gap))
     np.testing.assert_allclose(nroy.implausibility(points), expected, rtol=1e-8)

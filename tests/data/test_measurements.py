@@ -60,7 +60,7 @@ def dense_log_likelihood(problem, point, operators, z, errors):
     full = predictor.covariance(inputs) * problem.corrections.variance_factors[:, None, None]
     means = predictor.means(inputs) @ basis.matrix + basis.span.mean
     full = np.einsum("kef,ki,kj->eifj", full, basis.matrix, basis.matrix).reshape(means.size, -1)
-    root = basis.subspace.residual_root(basis.ensemble.matrix - basis.span.mean)
+    root = basis.subspace.near_root(basis.ensemble.matrix - basis.span.mean)
     full += np.kron(np.eye(len(inputs)), root.T @ root)
     h = block_diag(*operators)
     return multivariate_normal(h @ means.ravel(), h @ full @ h.T + errors).logpdf(z)

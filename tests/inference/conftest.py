@@ -37,11 +37,9 @@ def dense(process, values, errors=None):
     emulator, basis = process.emulator, process.emulator.basis
     points = np.hstack([np.tile(values, (len(process.settings), 1)), process.settings])
     inputs = emulator.ensemble.space.inputs(points)
-    shared = (emulator.corrections.added * emulator.mean_variance)[:, None, None]
-    between = emulator.predictor.covariance(inputs) + shared
-    between = between * process.variance_factors[:, None, None]
+    between = emulator.widened.covariance(inputs) * process.variance_factors[:, None, None]
     fields = basis.span.runs - basis.span.mean
-    root = basis.subspace.residual_root(fields)
+    root = basis.subspace.near_root(fields)
     simulator = sum(np.kron(c, np.outer(v, v)) for c, v in zip(between, basis.matrix, strict=True))
     simulator += np.kron(np.eye(len(inputs)), root.T @ root)
     noise, outside = [], []

@@ -57,7 +57,7 @@ def dense_log_density(problem, values, errors=None, beta=1.0):
         aligned = each.align(emulator.ensemble)
         w = block_diag(*(c.dense(aligned.cells(k)) for k, c in aligned.covariances().items()))
         rows = aligned.observe(span.combine(np.eye(len(span))))
-        root, lower = subspace.residual_root(rows), np.linalg.cholesky(w)
+        root, lower = subspace.near_root(rows), np.linalg.cholesky(w)
         _, spread, axes = np.linalg.svd(np.linalg.solve(lower, rows.T).T, full_matrices=False)
         inside = axes[spread > 1e-13 * spread[0]] @ lower.T
         trace = np.sum(np.linalg.solve(lower, root.T) ** 2)

@@ -63,8 +63,9 @@ def test_an_old_space_leads_to_a_new_wave(chain):
     design = chain.design(6, random_seed=0)
     assert chain.contains(design).all()
     assert repr(chain.outlook())
-    emulator = bb.fit_emulator(chain.emulator.ensemble, chain.observations, n_vectors=3)
-    later = bb.history_match(emulator, chain.observations, within=chain)
+    observations = chain.up_to(6).observations
+    emulator = bb.fit_emulator(chain.emulator.ensemble, observations, n_vectors=3)
+    later = bb.history_match(emulator, observations, within=chain)
     assert later.contains({"a": 0.4, "b": 1.1}).all()
     assert chain.contains(later.sample(20, random_seed=0)).all()
 
