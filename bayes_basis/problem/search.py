@@ -9,7 +9,8 @@ from scipy.special import ndtr, ndtri
 from bayes_basis._types import Floats
 from bayes_basis.problem.domain import Domain
 from bayes_basis.problem.mixture import Mixture
-from bayes_basis.search.moves import Mixture as Proposal
+from bayes_basis.search.mixture import StudentMixture
+from bayes_basis.search.moves import Proposal
 from bayes_basis.search.populations import temper
 
 type Moments = Callable[[Floats], tuple[Floats, Floats]]
@@ -124,4 +125,4 @@ def _local_fits(moments: Moments, errors: Mixture, domain: Domain, runs: Floats)
         )
         scores = trials[np.arange(count), costs.argmin(axis=1)]
     roots = np.linalg.cholesky((covariance + covariance.mT) / 2 * (1 + 1e-6 * np.eye(d)))
-    return Proposal(np.full(count, 1 / count), scores, _WIDER * roots)
+    return Proposal(StudentMixture(np.full(count, 1 / count), scores, _WIDER * roots))

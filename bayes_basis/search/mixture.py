@@ -10,10 +10,10 @@ from scipy.special import gammaln
 from bayes_basis._batches import batches
 from bayes_basis._types import Floats, Ints
 
-MAX_COMPONENTS = 16  # beyond this, fitting costs more than the better proposals save
 _POINTS_PER_NUMBER = 3  # for each mean and covariance entry, which loses a sixth of a nat to noise
+_MOST_NOISE = 0.6  # so that a variance under 0.16 is always taken for the data's doing
+_MANY = 16  # dimensions from which the noise in a covariance is worth taking out
 _WIDE_SHARE, _WIDE_SCALE = 0.03, 1.5  # of a component over all the points, which bounds the weights
-_ITERATIONS = 6  # of EM, after which the gains are under the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +33,19 @@ class StudentMixture:
     roots: Floats
 
     @classmethod
-    def fit(cls, points: Floats, rng: np.random.Generator, start: Self | None = None) -> Self:
+    def fit(cls, points: Floats, rng: np.random.Generator, start: Self | None = None, *, most: int = 16, iterations: int = 6) -> Self:
         """Fit by EM, with as many components as the distinct points can determine.
 
         The components of `start` are refined, and the heaviest are split to make up the number.
+        Beyond the default `most` and `iterations`, fitting costs more than better proposals save.
         """
         n, d = points.shape
         distinct = len(np.unique(points.sum(axis=1)))
-        count = int(np.clip(distinct // (_POINTS_PER_NUMBER * d * (d + 3) / 2), 1, MAX_COMPONENTS))
+        count = int(np.clip(distinct // (_POINTS_PER_NUMBER * d * (d + 3) / 2), 1, most))
         labels = np.zeros(n, np.intp) if start is None else start._parts(points)[:-1].argmax(axis=0)
         labels = _split(points, np.unique(labels, return_inverse=True)[1], count, rng)
         mixture = cls._of(points, (labels == np.arange(labels.max() + 1)[:, None]).astype(float))
-        for _ in range(_ITERATIONS if labels.any() else 0):
+        for _ in range(iterations if labels.any() else 0):
             mixture = cls._of(points, _shares(mixture._parts(points)[:-1]))
         return mixture
 
@@ -64,6 +65,10 @@ class StudentMixture:
         typical = np.tensordot(sizes[:-1], covariances[:-1], 1) / sizes[:-1].sum()
         covariances += 0.1 * typical / sizes[:, None, None]
         covariances += np.diag(1e-12 * covariances[-1].diagonal() + 1e-28)
+        if d >= _MANY:
+            copies = n / len(np.unique(points.sum(axis=1)))
+            for k, size in enumerate(sizes):
+                covariances[k] = _cleaned(covariances[k], size / copies)
         roots = np.linalg.cholesky(covariances)
         roots[-1] *= _WIDE_SCALE
         weights = np.append((1 - _WIDE_SHARE) * sizes[:-1] / sizes[:-1].sum(), _WIDE_SHARE)
@@ -131,6 +136,21 @@ def by_component(matrices: Floats, chosen: Ints, vectors: Floats) -> Floats:
         own = chosen == k
         result[own] = vectors[own] @ matrix.T
     return result
+
+
+def _cleaned(covariance: Floats, count: float) -> Floats:
+    """The covariance with one variance along all the axes that could be standard normal by chance.
+
+    Where coordinates are normal scores, those are the directions that the data leave free. Their
+    sample variances are spread by the law of Marchenko and Pastur.
+    """
+    variances, axes = np.linalg.eigh(covariance)
+    noise = min(np.sqrt(len(covariance) / count), _MOST_NOISE)
+    free = (variances > (1 - noise) ** 2) & (variances < (1 + noise) ** 2)
+    if not free.any():
+        return covariance
+    change = variances[free].mean() - variances[free]
+    return np.asarray(covariance + (axes[:, free] * change) @ axes[:, free].T)
 
 
 def _split(points: Floats, labels: Ints, count: int, rng: np.random.Generator) -> Ints:

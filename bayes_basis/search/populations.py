@@ -1,4 +1,4 @@
-"""Global search with a population: into tiny regions by levels, and to a posterior by tempering.
+"""Global search with a population: into tiny regions and to a posterior, both by tempering.
 
 Points live in the prior's unit cube, where the prior is uniform.
 """
@@ -11,11 +11,14 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp
 
+from bayes_basis._progress import progress
 from bayes_basis._types import Floats
-from bayes_basis.search.moves import Evaluate, move, resample
+from bayes_basis.search.moves import Evaluate, Tuning, move, resample
 
 SMALLEST_VOLUME = 1e-150
-_SURVIVORS = 0.3  # share kept at each level
+_INSIDE = 0.3  # share of a population inside, from which the rest can just be dropped
+_UNLIKELY = 8.0  # a fall in log density beyond the worst point, at which a score may stop
+_STIFFEST = 10.0  # rise in log density across the better points, where their scores are tied
 _EFFECTIVE = 0.4  # share of effective points kept at each temperature
 _MOVES_ON_THE_WAY = 3  # more are of use only at the last temperature
 _MAX_STAGES = 300
@@ -28,7 +31,7 @@ class Score(Protocol):
 
 
 class Descent(NamedTuple):
-    """Where subset simulation ended. If it found no point inside, `volume` is 0."""
+    """Where a descent ended. If it found no point inside, `volume` is 0."""
 
     unit: Floats
     scores: Floats
@@ -36,30 +39,71 @@ class Descent(NamedTuple):
     relative_variance: float
 
 
-def inside(scores: Floats, level: float = 1.0) -> Floats:
-    """The log density of the uniform distribution on {score ≤ level}."""
-    return np.where(scores <= level, 0.0, -np.inf)
+def inside(scores: Floats) -> Floats:
+    """The log density of the uniform distribution on {score ≤ 1}."""
+    return np.where(scores <= 1, 0.0, -np.inf)
 
 
 def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float = 2) -> Descent:
-    """Uniform points in {score ≤ 1} and its volume, by subset simulation (Au and Beck 2001)."""
-    n, scores = len(unit), score(unit, np.inf)
-    volume, variance = 1.0, 0.0
-    while volume > SMALLEST_VOLUME:
-        level = max(float(np.quantile(scores, _SURVIVORS, method="lower")), 1.0)
-        best, kept = scores.min(), scores <= level
-        if level == 1 and kept.all():
+    """Uniform points in {score ≤ 1} and its volume, from points that are uniform around it.
+
+    The population follows exp(−stiffness × the excess of score² over 1), ever stiffer. Unlike a hard
+    level, that has the rounded shape that proposals fit, and shrinks faster in many dimensions.
+    """
+    n, scores, tuning = len(unit), score(unit, np.inf), Tuning()
+    volume, variance, stiffness = 1.0, 0.0, 0.0
+    for _ in progress(iter(range(_MAX_STAGES)), "Narrowing"):
+        excess = _excess(scores)
+        if not excess.any() and not stiffness:
             return Descent(unit, scores, volume, variance)
-        if level > 1 and (kept.all() or (level - best < 0.02 * (best - 1) and volume < 1e-4)):
-            break  # the population has gathered at a minimum that lies outside
-        volume *= kept.mean()
-        variance += (1 - kept.mean()) / kept.sum()
-        chosen = resample(kept, n, rng)
-        evaluate, target = partial(score, stop=level), partial(inside, level=level)
-        unit, scores = move(unit[chosen], scores[chosen], evaluate, target, rng, moves)
-        if level == 1:
+        if not (finite := excess[np.isfinite(excess)]).size:
+            break
+        least, middle = finite.min(), np.quantile(finite, _INSIDE, method="lower")
+        gathered = middle - least < 0.02 * least and (volume < 1e-4 or finite.max() == least)
+        if gathered or volume < SMALLEST_VOLUME:
+            break  # at a minimum that lies outside
+        if last := middle == 0:
+            weights, stop, target = 1.0 * (scores <= 1), 1.0, inside
+        else:
+            rise = next_rise(least - excess, _STIFFEST / (middle - least + 1e-3 * least))
+            weights, stiffness = np.exp(rise * (least - excess)), stiffness + rise
+            volume *= np.exp(-rise * least)
+        volume *= weights.mean()
+        variance += (np.mean(weights**2) / weights.mean() ** 2 - 1) / n
+        chosen = resample(weights, n, rng)
+        if not last:
+            stop = np.sqrt(1 + excess[chosen].max() + _UNLIKELY / stiffness)
+            target = partial(_soft, stiffness=stiffness, stop=stop)
+        evaluate = partial(score, stop=stop)
+        unit, scores = move(unit[chosen], scores[chosen], evaluate, target, rng, moves, tuning)
+        if last:
             return Descent(unit, scores, volume, variance)
     return Descent(unit, scores, 0.0, 0.0)
+
+
+def _excess(scores: Floats) -> Floats:
+    """Of the square, since a score that grows like a distance would give too sharp a peak."""
+    return np.asarray(scores.clip(1) ** 2 - 1)
+
+
+def _soft(scores: Floats, stiffness: float, stop: float) -> Floats:
+    return np.where(scores <= stop, -stiffness * _excess(scores), -np.inf)
+
+
+def next_rise(gaps: Floats, most: float) -> float:
+    """The r, up to `most`, at which weights exp(r × gaps) leave enough points effective.
+
+    The largest of the `gaps` is 0. Those that are −∞ are not counted.
+    """
+    gaps = gaps[np.isfinite(gaps)]
+
+    def surplus(log_rise: float) -> float:
+        weights = np.exp(np.exp(log_rise) * gaps)
+        return float(weights.mean() ** 2 / np.mean(weights**2) - _EFFECTIVE)
+
+    if surplus(np.log(most)) >= 0:
+        return most
+    return float(np.exp(brentq(surplus, -700, np.log(most), xtol=0.01)))
 
 
 type Soften = Callable[[Floats, float], Floats]
@@ -110,7 +154,7 @@ def temper(
     The likelihood may be zero elsewhere, which restricts the prior. By default `evaluate` gives
     its logarithm.
     """
-    stages = [(unit, evaluate(unit), 0.0, 0.0)]
+    stages, tuning = [(unit, evaluate(unit), 0.0, 0.0)], Tuning()
     while stages[-1][2] < 1:
         unit, values, strength, log_evidence = stages[-1]
         strength, logs = _next_stage(values, strength, soften, last=len(stages) == _MAX_STAGES)
@@ -122,7 +166,7 @@ def temper(
             return soften(values, strength)
 
         effort = moves if strength == 1 else min(moves, _MOVES_ON_THE_WAY)
-        moved = move(unit[chosen], values[chosen], evaluate, target, rng, effort)
+        moved = move(unit[chosen], values[chosen], evaluate, target, rng, effort, tuning)
         stages.append((*moved, strength, log_evidence))
     units, evaluated, strengths, evidence = (np.array(part) for part in zip(*stages, strict=True))
     return Tempered(units, evaluated, strengths, evidence, soften)

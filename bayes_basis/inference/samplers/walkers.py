@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
 
 from bayes_basis._progress import progress
 from bayes_basis._types import Bools, Floats, Ints
@@ -16,6 +15,7 @@ from bayes_basis.inference.samplers.chains import Chains, Effort
 from bayes_basis.inference.samplers.target import Target
 from bayes_basis.search.mixture import StudentMixture, by_component
 from bayes_basis.search.moves import resample
+from bayes_basis.search.populations import next_rise
 
 _WALKERS = 1024  # in warm-up; enough to show a mode that has half a percent of the mass
 _MAX_ROUNDS, _SWEEPS = 40, 10  # of warm-up, and the most sweeps in one round
@@ -25,7 +25,6 @@ _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its compone
 _STRETCH = 32  # draws from each walker: the effective sample size can only pass if walkers mix
 _MAX_THINNING = 128
 _MAX_STAGES = 300  # temperatures; each narrows the walkers several times over
-_EFFECTIVE = 0.4  # share of effective walkers that is kept at each temperature
 
 
 class Walkers:
@@ -132,7 +131,7 @@ class Walkers:
         for _ in progress(iter(range(_MAX_STAGES)), "Searching"):
             gaps = self.densities - self._base.log_density(self.points)
             gaps -= gaps.max()
-            rise = _next_rise(gaps, 1 - self.power)
+            rise = next_rise(gaps, 1 - self.power)
             self.power = 1.0 if rise == 1 - self.power else self.power + rise
             self.take(resample(np.exp(rise * gaps), len(gaps), self.rng))
             self.mixture, self.travel = StudentMixture.fit(self.points, self.rng, self.mixture), 0.0
@@ -185,15 +184,3 @@ class Walkers:
         self.travel += moved.mean() * (1 - np.cos(self.leap * leaps))
         if self.adapting:  # towards the best acceptance of Hamiltonian moves
             self.leap = min(self.leap * np.exp(accuracy - 0.6), 1.3)
-
-
-def _next_rise(gaps: Floats, remaining: float) -> float:
-    """The rise in power that keeps `_EFFECTIVE` of the walkers."""
-
-    def surplus(log_rise: float) -> float:
-        weights = np.exp(np.exp(log_rise) * gaps)
-        return float(weights.mean() ** 2 / np.mean(weights**2) - _EFFECTIVE)
-
-    if surplus(np.log(remaining)) >= 0:
-        return remaining
-    return float(np.exp(brentq(surplus, -700, np.log(remaining), xtol=0.01)))
