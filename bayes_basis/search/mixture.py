@@ -1,6 +1,6 @@
 """A mixture of Student t distributions, fitted to a population and used to propose points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +12,7 @@ from bayes_basis._types import Floats, Ints
 
 _POINTS_PER_NUMBER = 3  # for each mean and covariance entry, which loses a sixth of a nat to noise
 _MOST_NOISE = 0.6  # so that a variance under 0.16 is always taken for the data's doing
+_WIDENING = 0.3  # over √d, which costs a tenth of a nat in any dimension
 _MANY = 16  # dimensions from which the noise in a covariance is worth taking out
 _WIDE_SHARE, _WIDE_SCALE = 0.03, 1.5  # of a component over all the points, which bounds the weights
 
@@ -33,7 +34,15 @@ class StudentMixture:
     roots: Floats
 
     @classmethod
-    def fit(cls, points: Floats, rng: np.random.Generator, start: Self | None = None, *, most: int = 16, iterations: int = 6) -> Self:
+    def fit(
+        cls,
+        points: Floats,
+        rng: np.random.Generator,
+        start: Self | None = None,
+        *,
+        most: int = 16,
+        iterations: int = 6,
+    ) -> Self:
         """Fit by EM, with as many components as the distinct points can determine.
 
         The components of `start` are refined, and the heaviest are split to make up the number.
@@ -74,10 +83,14 @@ class StudentMixture:
         weights = np.append((1 - _WIDE_SHARE) * sizes[:-1] / sizes[:-1].sum(), _WIDE_SHARE)
         return cls(weights, means, roots)
 
+    def widened(self) -> Self:
+        """A little wider, since a chain sticks wherever its proposals are too few."""
+        return replace(self, roots=self.roots * (1 + _WIDENING / np.sqrt(self.means.shape[1])))
+
     @cached_property
     def freedom(self) -> float:
         """ν. It grows with d, as heavy tails waste ever more proposals in many dimensions."""
-        return 6.0 + 2 * self.means.shape[1]
+        return 4.0 + self.means.shape[1]
 
     @cached_property
     def inverses(self) -> Floats:

@@ -43,7 +43,9 @@ class Proposal:
 
     def log_density(self, unit: Floats) -> Floats:
         scores = ndtri(unit)
-        return self.mixture.log_density(scores) + 0.5 * np.sum(scores**2 + np.log(2 * np.pi), axis=1)
+        return self.mixture.log_density(scores) + 0.5 * np.sum(
+            scores**2 + np.log(2 * np.pi), axis=1
+        )
 
 
 def _in_cube(scores: Floats) -> Floats:

@@ -7,9 +7,12 @@ import numpy as np
 from bayes_basis._progress import progress
 from bayes_basis._types import Floats
 from bayes_basis.inference.samplers.chains import MAX_REPEATS, Chains, Effort
+from bayes_basis.inference.samplers.target import Target
 from bayes_basis.inference.samplers.walkers import Walkers
 
-_MAX_THINNING = 48  # beyond this, local moves are the cheaper way to a fresh draw
+_MAX_THINNING = 16  # beyond this, local moves are the cheaper way to a fresh draw
+_PILOT = 500  # proposals from which the thinning is foreseen
+_LAZY_PASSES = 4  # after which the wall is so often met that all proposals are tested
 _MAX_STUCK = 0.01  # share of the mass where a chain would stay for over ten draws
 
 
@@ -23,32 +26,51 @@ def independent_chains(walkers: Walkers, effort: Effort) -> Iterator[Chains]:
     count, settled = effort.chains * effort.draws, walkers.log_weights
     if walkers.acceptance < 1 / _MAX_THINNING:
         return
-    proposals: list[Floats] = []
-    weights: list[Floats] = []
-
-    def propose(total: int) -> None:
-        for _ in progress(range(len(proposals), total), "Sampling"):
-            proposals.append(points := mixture.draw(count, rng))
-            weights.append(target.restricted(points) - mixture.log_density(points))
-
-    propose(1)
-    thinning = _thinning(settled, weights[0])
-    starts = rng.choice(len(settled), effort.chains)
+    offered, offers = np.empty((effort.chains, 0, target.size)), np.empty((effort.chains, 0))
+    starts, thinning = rng.choice(len(settled), effort.chains), 1
     while thinning <= _MAX_THINNING:
-        propose(thinning)
-        offered = np.vstack(proposals).reshape(effort.chains, -1, target.size)
-        offers = np.concatenate(weights).reshape(effort.chains, -1)
-        points = [
-            np.vstack([walkers.points[start], own])[_visits(settled[start], logs, rng)]
+        for _ in progress(range(offers.shape[1] // effort.draws, thinning), "Sampling"):
+            points = mixture.draw(count, rng)
+            weights = np.fmax(target.log_density(points), -np.inf) - mixture.log_density(points)
+            offered = np.hstack([offered, points.reshape(effort.chains, effort.draws, -1)])
+            offers = np.hstack([offers, weights.reshape(effort.chains, -1)])
+        if thinning == 1:
+            pilot = np.where(target.allows(points[:_PILOT]), weights[:_PILOT], -np.inf)
+            if (thinning := _thinning(settled, pilot)) > 1:
+                continue
+        paths = [
+            _path(target, walkers.points[start], settled[start], own, logs, rng)
             for start, own, logs in zip(starts, offered, offers, strict=True)
         ]
-        yield Chains("metropolis", target, np.array(points)[:, thinning - 1 :: thinning])
+        yield Chains("metropolis", target, np.array(paths)[:, thinning - 1 :: thinning])
         thinning *= 2
+
+
+def _path(
+    target: Target,
+    start: Floats,
+    weight: float,
+    offered: Floats,
+    offers: Floats,
+    rng: np.random.Generator,
+) -> Floats:
+    """One chain. Proposals are tested against the wall only once the chain would go to them."""
+    points, offers = np.vstack([start, offered]), np.append(weight, offers)
+    luck, tested = rng.standard_exponential(len(offers)), np.arange(len(offers)) == 0
+    for attempt in range(_LAZY_PASSES + 2):
+        visits = _visits(offers, luck)
+        doubtful = np.unique(visits) if attempt < _LAZY_PASSES else np.arange(len(offers))
+        doubtful = doubtful[~tested[doubtful]]
+        outside = doubtful[~target.allows(points[doubtful])] if len(doubtful) else doubtful
+        if not len(outside):
+            break
+        offers[outside], tested[doubtful] = -np.inf, True
+    return points[visits[1:]]
 
 
 def _thinning(settled: Floats, offered: Floats) -> int:
     """The steps between draws that leave few repeats, from the log weights of both samples."""
-    staying = 1 - np.exp(np.minimum(offered[:1000] - settled[:, None], 0)).mean(axis=1)
+    staying = 1 - np.exp(np.minimum(offered - settled[:, None], 0)).mean(axis=1)
     for steps in range(1, _MAX_THINNING + 1):
         repeats = staying**steps
         if repeats.mean() < 0.7 * MAX_REPEATS and np.mean(repeats > 0.9) < _MAX_STUCK:
@@ -56,12 +78,11 @@ def _thinning(settled: Floats, offered: Floats) -> int:
     return _MAX_THINNING + 1
 
 
-def _visits(current: float, offered: Floats, rng: np.random.Generator) -> list[int]:
-    """The proposal that the chain is at after each step, counted from 1. Its start is 0."""
-    bars = offered + rng.standard_exponential(len(offered))
-    visits, place = [], 0
-    for step, (weight, bar) in enumerate(zip(offered.tolist(), bars.tolist(), strict=True), 1):
-        if bar > current:
+def _visits(weights: Floats, luck: Floats) -> list[int]:
+    """The point that the chain is at after each step, given log weights that begin with its own."""
+    visits, place, current = [], 0, weights[0]
+    for step, (weight, bonus) in enumerate(zip(weights.tolist(), luck.tolist(), strict=True)):
+        if weight + bonus > current:
             current, place = weight, step
         visits.append(place)
     return visits

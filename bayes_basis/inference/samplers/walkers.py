@@ -20,9 +20,12 @@ from bayes_basis.search.populations import next_rise
 _WALKERS = 1024  # in warm-up; enough to show a mode that has half a percent of the mass
 _MAX_ROUNDS, _SWEEPS = 40, 10  # of warm-up, and the most sweeps in one round
 _RENEWED = 1.0  # the `travel` after which the walkers have mostly forgotten where they were
+_EFFICIENT = 0.4  # share of effective proposals at which a better mixture would save little
+_COPIES = 3  # of each effective proposal, so that they count about as much as the walkers' paths
 _SLOW = 0.04  # travel a sweep, under which gradients are worth their cost
 _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its component's shape
 _STRETCH = 32  # draws from each walker: the effective sample size can only pass if walkers mix
+_APART = 0.7  # travel between draws, at which about a third of them are effective
 _MAX_THINNING = 128
 _MAX_STAGES = 300  # temperatures; each narrows the walkers several times over
 
@@ -34,6 +37,8 @@ class Walkers:
     ----------
     acceptance
         Of the latest independent proposals.
+    pace
+        The `travel` of one sweep at the end of warm-up.
     travel
         The sum over sweeps of the share of a fresh draw that each walker gained, on average.
     """
@@ -44,6 +49,7 @@ class Walkers:
         self.target, self.mixture, self.rng = target, mixture, rng
         self.points, self.densities = points, target.restricted(points)
         self.power, self.acceptance, self.travel, self.adapting = 1.0, 1.0, 0.0, True
+        self.pace = 1.0
         self.step, self.leap, self.hamiltonian = 0.5, target.size**-0.25 / 2, False
 
     @classmethod
@@ -77,13 +83,14 @@ class Walkers:
     def sweep(self) -> None:
         """An independent proposal for each walker, and then a local one unless that is needless."""
         n, rng = len(self.points), self.rng
-        self.acceptance = float(self._propose(self.mixture.draw(n, rng)).mean())
+        moved, weights = self._propose(offered := self.mixture.draw(n, rng))
+        self.acceptance, self._offer = float(moved.mean()), (offered, weights)
         self.travel += self.acceptance
         if self.hamiltonian:
             self._leapfrog()
         elif self.acceptance < 0.5:
             steps = np.minimum(self.step * rng.lognormal(0, 0.7, n), 1.0)
-            moved = self._propose(self.mixture.nudge(self.points, steps, rng))
+            moved, _ = self._propose(self.mixture.nudge(self.points, steps, rng))
             self.travel += np.mean(moved * (1 - np.sqrt(1 - steps**2)))
             if self.adapting:  # towards the best acceptance of a random walk
                 self.step = min(self.step * np.exp(2 * (moved.mean() - 0.3)), 1.0)
@@ -93,7 +100,7 @@ class Walkers:
         each = -(-effort.draws // _STRETCH)
         self.take(np.resize(self.rng.permutation(len(self.points)), effort.chains * each))
         path: list[Floats] = []
-        thinning = 1
+        thinning = int(np.clip(np.ceil(_APART / max(self.pace, 1e-9)), 1, _MAX_THINNING // 2))
         while thinning <= _MAX_THINNING:
             for _ in progress(range(_STRETCH - len(path)), "Sampling"):
                 for _ in range(thinning):
@@ -104,26 +111,51 @@ class Walkers:
             path, thinning = path[1::2], 2 * thinning
 
     def _warm_up(self) -> None:
-        """Move and refit, until the density has stopped rising and the mixture improving."""
-        before, calm = (np.nan, 0.0), 0.0
+        """Move and refit, until the density has stopped rising and the mixture improving.
+
+        The mixture is judged by its fresh proposals, as it flatters the walkers it was fitted to.
+        It also learns from them, as their weights show a neglected tail before walkers fill it.
+        """
+        level, best, calm = np.nan, 0.0, 0.0
         for number in progress(iter(range(_MAX_ROUNDS)), "Warming up"):
             visited: list[Floats] = []
+            offers: list[tuple[Floats, Floats]] = []
             self.travel = 0.0
             while len(visited) < _SWEEPS and self.travel < 1.5 * _RENEWED:
                 self.sweep()
                 visited.append(self.points.copy())
-            level = self.densities.mean()
+                offers.append(self._offer)
+            weighted, efficiency = self._weighted(*map(np.concatenate, zip(*offers, strict=True)))
+            before, level, self.pace = level, self.densities.mean(), self.travel / len(visited)
             noise = self.densities.std() * np.sqrt(2 / len(self.points))
-            steady = number == 0 or abs(level - before[0]) < 3 * noise
-            calm = calm + self.travel if steady else 0.0
-            learned = self.acceptance > 0.5 or self.acceptance < 1.1 * before[1] + 0.005
+            calm = 0.0 if abs(level - before) > 3 * noise else calm + self.travel
+            learned, best = (
+                efficiency > _EFFICIENT or efficiency < 1.1 * best + 0.005,
+                max(best, efficiency),
+            )
             if number and learned and calm > 2 * _RENEWED:
                 break
-            if number and self.travel < _SLOW * len(visited):
+            if number and self.pace < _SLOW:
                 self.hamiltonian = self.target.has_gradient
-            before, pool = (level, self.acceptance), np.vstack(visited[:: -1 - len(visited) // 5])
-            self.mixture = StudentMixture.fit(pool, self.rng, self.mixture)
+            pool = np.vstack([*visited[:: -1 - len(visited) // 5], weighted])
+            self.mixture = StudentMixture.fit(pool, self.rng, self.mixture).widened()
         self.adapting = False
+
+    def _weighted(self, offered: Floats, logs: Floats) -> tuple[Floats, float]:
+        """Proposals resampled towards the target, and the share of them that is effective.
+
+        No weight may pass √n times the mean (Ionides 2008), and too few effective give nothing.
+        """
+        heavy = np.argsort(-logs)[: len(self.points)]  # the rest are too light to be worth testing
+        logs[heavy[~self.target.allows(offered[heavy])]] = -np.inf
+        if not np.isfinite(logs.max()):
+            return offered[:0], 0.0
+        weights = np.exp(logs - logs.max())
+        effective = weights.sum() ** 2 / np.sum(weights**2)
+        weights = np.minimum(weights, weights.mean() * np.sqrt(len(weights)))
+        count = int(_COPIES * weights.sum() ** 2 / np.sum(weights**2))
+        chosen = resample(weights, count, self.rng) if count else heavy[:0]
+        return offered[chosen], effective / len(weights)
 
     def _anneal(self) -> None:
         """Sequential Monte Carlo from the first mixture, from which the walkers were drawn."""
@@ -142,10 +174,11 @@ class Walkers:
                 break
         self.power = 1.0
 
-    def _propose(self, proposals: Floats) -> Bools:
-        """Decide on proposals from a move that is reversible under the mixture."""
-        odds = self.mixture.log_density(self.points) - self.mixture.log_density(proposals)
-        return self._decide(proposals, self.target.log_density(proposals), odds)
+    def _propose(self, proposals: Floats) -> tuple[Bools, Floats]:
+        """Decide on proposals that are reversible under the mixture, and give their log weights."""
+        densities = np.fmax(self.target.log_density(proposals), -np.inf)
+        here, there = np.split(self.mixture.log_density(np.vstack([self.points, proposals])), 2)
+        return self._decide(proposals, densities, here - there), densities - there
 
     def _decide(self, proposals: Floats, densities: Floats, odds: Floats) -> Bools:
         """The Metropolis-Hastings rule. Only proposals that pass it are tested against the wall."""
