@@ -69,7 +69,9 @@ class Recipe:
     def subspace(self, runs: Ints, n_vectors: int) -> Subspace:
         """The leading `n_vectors`, or as many as these runs span."""
         if self.components is None:
-            weights = np.eye(len(self.metric))[self.n_runs :][:n_vectors]
+            weights = np.eye(len(self.metric) - self.n_runs, len(self.metric), self.n_runs)[
+                :n_vectors
+            ]
             return Subspace.project(runs, weights, self.metric)
         emphasis = np.ones(len(runs)) if self.emphasis is None else self.emphasis[runs]
         shares, roots = emphasis / emphasis.sum(), np.sqrt(emphasis)[:, None]

@@ -41,17 +41,19 @@ def moments_and_gradients(kernel: Kernel, inputs: Floats) -> tuple[Floats, Float
         first, last, curvature = kernel.first[g], kernel.first[g + 1], kernel.curvature[g]
         features, jacobian = featurise(kernel, g, inputs, True)
         weights, points = kernel.weights[first:last], inputs @ kernel.metric[g]
+        signed, squares = features.copy(), np.zeros(count)
+        if kernel.variance[first:last].any():
+            multiply_rows(kernel.triangle[g], signed, False)
+            for p in range(count):
+                squares[p] = signed[p, n:] @ signed[p, n:] - signed[p, :n] @ signed[p, :n]
+                for i in range(n):
+                    signed[p, i] = -signed[p, i]
+            multiply_rows(kernel.triangle[g], signed, True)
         for p in range(count):
-            signed, norm = kernel.triangle[g] @ features[p], points[p] @ points[p]
-            square = 1 + curvature * norm**2 - signed[:n] @ signed[:n] + signed[n:] @ signed[n:]
-            for i in range(n):
-                signed[i] = -signed[i]
-            relative = max(square, 0.0) + kernel.nugget[g]
+            norm = points[p] @ points[p]
+            relative = max(1 + curvature * norm**2 + squares[p], 0.0) + kernel.nugget[g]
             factor, rise = stretch(relative, kernel.reach[g])
-            pull, outward = (
-                jacobian[p] @ (signed @ kernel.triangle[g]),
-                kernel.metric[g] @ points[p],
-            )
+            pull, outward = jacobian[p] @ signed[p], kernel.metric[g] @ points[p]
             terms, slopes = weights @ features[p], weights @ jacobian[p].T
             for t in range(first, last):
                 k, size = kernel.columns[t], kernel.variance[t]

@@ -32,12 +32,12 @@ from bayes_basis.emulators.coefficients import (
 from bayes_basis.emulators.corrections import NO_CORRECTIONS, Corrections
 from bayes_basis.emulators.emulator import Emulator, LeftOut
 from bayes_basis.emulators.gaussian_process import GaussianProcess, SeparateGaussianProcesses
-from bayes_basis.emulators.groups import find_groups
 from bayes_basis.emulators.held_out import correct
 from bayes_basis.emulators.kernel import check_size
 from bayes_basis.emulators.nearness import DECAY, nearness, target_of
-from bayes_basis.emulators.predictors import Design, Trainer
+from bayes_basis.emulators.predictors import Trainer
 from bayes_basis.emulators.regressors import CrossValidated, Regressor
+from bayes_basis.emulators.subset import MOST_RUNS, OnSubset, design_of
 from bayes_basis.emulators.unlisted import warn_of_unlisted
 
 _PAPER_SHARE = 0.95
@@ -120,21 +120,22 @@ def fit_emulator(
 
     corrections = corrections or (Corrections() if robust else NO_CORRECTIONS)
     observed = target_of(observations, geometry) if observations and geometry else None
-    weights = np.ones(n)
+    weights, distances = np.ones(n), None
     if geometry and observed is not None and corrections.local is None:
         distances = np.sum((geometry.rows[:n] - observed) ** 2, axis=1)
         weights = nearness(distances, ensemble.inputs.shape[1])
         if not by_the_paper and kind == "weighted" and variance_explained is None:
             # Far runs still shape the basis, as if they were no further than the near ones.
             recipe = replace(recipe, emphasis=weights ** (1 / DECAY))
-    design = Design(ensemble.inputs, find_groups(ensemble.inputs), weights)
-    processes = GaussianProcess() if robust else SeparateGaussianProcesses()
+    design = design_of(ensemble.inputs, weights, distances)
+    processes = OnSubset(GaussianProcess() if robust else SeparateGaussianProcesses())
     trainer: Trainer = processes if regressor is None else CrossValidated(regressor)
     coefficients = Coefficients(design, trainer)
 
     share = variance_explained or (None if robust else _PAPER_SHARE)
     q = _requested_vectors(recipe, n_vectors, share)
-    check_size(n, q or MAX_AUTOMATIC_VECTORS)
+    if not robust and regressor is None:
+        check_size(min(n, MOST_RUNS), q or MAX_AUTOMATIC_VECTORS)
     whitened = geometry.rows if geometry else recipe.metric
     with small_matrices(n):
         sketch = None if q else coefficients.worthwhile(recipe, whitened)

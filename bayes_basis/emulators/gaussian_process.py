@@ -21,12 +21,12 @@ from bayes_basis.emulators.process import Checked, check_process
 from bayes_basis.emulators.processes import Process, Processes
 from bayes_basis.emulators.warp import Warp
 
-_RUNS_PER_HYPERPARAMETER = 30  # with more runs than this, one fold barely moves the estimates
+_RUNS_PER_HYPERPARAMETER = 5, 30  # at which one fold moves the estimates little, and barely at all
 _NEGLIGIBLE = 0.1  # an error's variance over W's that a better process would hardly improve on
 _AT_ONCE = 2  # processes tried together; the search ends when none of them helps
-_MOST_OWN = (
-    12  # later coefficients have small errors, and each process costs as much as the shared one
-)
+_MOST_OWN = 12  # later coefficients have small errors, and each costs as much as the shared process
+_OWN_WORK = 2e10  # own processes × runs³, which allows all of them at 1,000 runs and two at 2,000
+_MANY_RUNS = 500  # beyond which variances dominate the cost, so the shared process gives them all
 _SLIGHT = 0.2  # a share of a blend that is not worth evaluating a second process for
 _REACH, _USUAL = 2.0, 0.75  # times that quantile of the left-out runs' relative variances
 
@@ -50,27 +50,25 @@ class GaussianProcess:
         )
         blend = _Blend.shared(design, outputs, hyperparameters, warp)
         squares = design.weights @ blend.common.errors.T**2 / design.weights.sum()
-        worst = np.argsort(-squares)[: min(np.sum(squares > _NEGLIGIBLE), _MOST_OWN)].tolist()
+        most = min(_MOST_OWN, int(_OWN_WORK / len(outputs) ** 3))
+        worst = np.argsort(-squares)[: min(np.sum(squares > _NEGLIGIBLE), most)].tolist()
         for batch in slices(len(worst), _AT_ONCE):
             if not blend.offer(dict.fromkeys(worst[batch])):
                 break
-        return blend.trained()
+        return blend.trained(one_variance=len(outputs) > _MANY_RUNS)
 
     def refit(self, design: Design, outputs: Floats, similar: Regression) -> Trained:
         assert isinstance(similar, Processes)
         n, d = design.inputs.shape
         own = [part for part in similar.parts if len(part.hyperparameters) == d + 2]
-        fitted = (part.hyperparameters for part in similar.parts if part.shares.any())
-        rich = (each for each in fitted if len(each) > d + 2)
-        hyperparameters, warp = next(rich, None), similar.warp
-        if hyperparameters is None:  # every coefficient has a process of its own
-            hyperparameters = own[0].hyperparameters
-        elif n <= _RUNS_PER_HYPERPARAMETER * len(hyperparameters):
+        hyperparameters, warp = similar.parts[0].hyperparameters, similar.warp
+        # It is a plain one only if every coefficient has a process of its own.
+        if len(hyperparameters) > d + 2 and _moves_estimates(n, hyperparameters):
             search = _shared_search(design, outputs)
             hyperparameters, warp, _ = search.climb(hyperparameters, warp, REFINEMENT, bend=True)
         blend = _Blend.shared(design, outputs, hyperparameters, warp)
         blend.offer({int(k): part.hyperparameters for part in own for k in part.columns})
-        return blend.trained()
+        return blend.trained(one_variance=not all(part.variance.any() for part in own))
 
 
 @dataclass(frozen=True)
@@ -103,6 +101,12 @@ class SeparateGaussianProcesses:
         )
 
 
+def _moves_estimates(n_runs: int, hyperparameters: Floats) -> bool:
+    """Whether leaving out a fold of so many runs could change the hyperparameters much."""
+    few, many = _RUNS_PER_HYPERPARAMETER
+    return n_runs <= (many if n_runs <= _MANY_RUNS else few) * len(hyperparameters)
+
+
 def _shared_search(design: Design, outputs: Floats) -> Search:
     """A coefficient that varies much less than the observations' errors has little say."""
     variance = outputs.var(axis=0)
@@ -112,8 +116,9 @@ def _shared_search(design: Design, outputs: Floats) -> Search:
 def _own_process(
     design: Design, inputs: Floats, output: Floats, start: Floats | None, *, rescale: bool = True
 ) -> Checked:
-    if start is None or len(inputs) <= _RUNS_PER_HYPERPARAMETER * len(start):
-        start = Search.of(inputs, output).plain(start)
+    if start is None or _moves_estimates(len(inputs), start):
+        search = Search.of(inputs, output)  # a blend can do with the estimate from some of the runs
+        start = search.plain(start, 0) if rescale else search.plain(start)
     return check_process(start, inputs, output[None], design.groups, rescale=rescale)
 
 
@@ -149,17 +154,21 @@ class _Blend:
                 self.own[k] = fit, 1.0 if gain > (1 - _SLIGHT) * cost else float(gain / cost)
         return not self.own.keys().isdisjoint(starts)
 
-    def trained(self) -> Trained:
-        """The blend, with each variance scaled so that its left-out errors have unit size."""
+    def trained(self, *, one_variance: bool = False) -> Trained:
+        """The blend, with each variance scaled so that its left-out errors have unit size.
+
+        With `one_variance`, the processes of single coefficients give only their means.
+        """
         common, shares = self.common, np.ones(self.outputs.shape[1])
         shares[list(self.own)] -= [share for _, share in self.own.values()]
-        errors = common.errors.T * shares
-        variances = np.outer(_stretched(common), common.variance * shares)
-        parts = [_part(common, np.arange(len(shares)), shares)] if shares.any() else []
+        errors, doubts = common.errors.T * shares, np.ones_like(shares) if one_variance else shares
+        variances = np.outer(_stretched(common), common.variance * doubts)
+        parts = [_part(common, np.arange(len(shares)), shares, doubts)] if doubts.any() else []
         for k, (fit, share) in self.own.items():
+            doubt = 0.0 if one_variance else share
             errors[:, k] += share * fit.errors[0]
-            variances[:, k] += share * fit.variance * _stretched(fit)
-            parts.append(_part(fit, np.array([k]), np.array([share])))
+            variances[:, k] += doubt * fit.variance * _stretched(fit)
+            parts.append(_part(fit, np.array([k]), np.array([share]), np.array([doubt])))
         scale = np.mean(errors**2 / variances.clip(1e-300), axis=0).clip(1e-12)
         if (prior := unseen_interactions(self.warp(self.design.inputs))) is not None:
             size = self.outputs.var(axis=0)
@@ -169,9 +178,10 @@ class _Blend:
         return Trained(replace(processes, variance=scale), errors, (variances * scale).clip(1e-300))
 
 
-def _part(fit: Checked, columns: Ints, shares: Floats) -> Process:
-    used, reach = shares > 0, _reach(fit)
-    variance = (fit.variance * shares).clip(1e-300)
+def _part(fit: Checked, columns: Ints, shares: Floats, doubts: Floats) -> Process:
+    """A process with these `shares` of the means, and these `doubts` as shares of the variances."""
+    used, reach = shares + doubts > 0, _reach(fit)
+    variance = fit.variance.clip(1e-300) * doubts
     return Process(fit.hyperparameters, columns[used], shares[used], variance[used], reach)
 
 

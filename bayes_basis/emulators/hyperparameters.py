@@ -27,6 +27,7 @@ _WARP_SD, _LOG_SD = 2.0, 4.0
 _STARTS = ((7.0, 1e-4), (4.0, 0.05))  # (scale, nugget): all signal, and some noise
 _EVALUATIONS, REFINEMENT = 120, 25  # of the objective, from afar and from a fit to similar data
 _STEPS = 3.0, 0.5, 2.0  # in the variances, shears and warps, that matter as one in a log s does
+_WORK = 1.5e10  # evaluations × runs³ in one climb: about a second, and no limit up to 500 runs
 _PILOT_RUNS = 250  # enough to come close, at a small share of the cost of thousands
 _GAIN_PER_SHEAR = 2.0  # in log likelihood: four times what chance gives a useless parameter
 
@@ -57,13 +58,16 @@ class Search:
         importance = np.ones(len(outputs)) if importance is None else importance + 1e-300
         return cls(np.ascontiguousarray(inputs), outputs, importance / importance.max())
 
-    def plain(self, start: Floats | None = None) -> Floats:
-        """A length scale for each input, a nugget and a linear trend."""
+    def plain(self, start: Floats | None = None, evaluations: int = _EVALUATIONS) -> Floats:
+        """A length scale for each input, a nugget and a linear trend.
+
+        Many runs get only so many `evaluations`, after a search on some of them.
+        """
         warp, d = Warp.none(self.inputs), self.inputs.shape[1]
         if start is not None:
             return self.climb(start, warp, REFINEMENT).hyperparameters
         if pilot := self._pilot():
-            return self.climb(pilot.plain(), warp).hyperparameters
+            return self.climb(pilot.plain(), warp, evaluations).hyperparameters
         guesses = (np.log([*[scale / math.sqrt(d)] * d, nugget, 1.0]) for scale, nugget in _STARTS)
         return min((self.climb(guess, warp) for guess in guesses), key=_value).hyperparameters
 
@@ -87,6 +91,8 @@ class Search:
     ) -> Mode:
         """The nearest mode with the structure of `start`. With `bend`, the warp moves too."""
         (n, d), size, total = self.inputs.shape, len(start), self.importance.sum()
+        if (evaluations := min(evaluations, int(_WORK * max(d / 10, 1) / n**3))) < 3:
+            return Mode(start, warp, np.nan)
         shares, fixed = self.importance / total, warp(self.inputs)
         unit = total * n / 5  # of the objective, so that the optimiser's first step is a modest one
         steps = np.ones(size + d * bend)

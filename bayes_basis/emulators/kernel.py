@@ -39,7 +39,7 @@ class Kernel(NamedTuple):
     first: Ints  # (G + 1,): where each process's terms start
     columns: Ints  # (terms,): the coefficient that each term adds to
     weights: Floats  # (terms, features): the term of the mean is weights · φ
-    variance: Floats  # (terms,): σ²
+    variance: Floats  # (terms,): σ², or 0 where a process gives only means
     added: Floats  # (q,): a variance that all points share
 
     def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
@@ -144,7 +144,7 @@ def _add_process(
         for p in range(len(rows)):
             for t in range(first, last):
                 mean[rows[p], kernel.columns[t]] += totals[t - first, p]
-        if kernel.triangle.shape[1] == 0:
+        if kernel.triangle.shape[1] == 0 or not kernel.variance[first:last].any():
             continue
         multiply_tile(kernel.triangle[g], features, products, True)
         for i in range(len(squares)):

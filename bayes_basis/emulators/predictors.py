@@ -84,14 +84,19 @@ class Regression(Predictor):
 
 
 class Design(NamedTuple):
-    """The runs' inputs, the groups that are left out together, and how much each run matters."""
+    """The runs' inputs, the groups that are left out together, and how much each run matters.
+
+    Where there are too many runs to use them all, those with the least `turns` come first.
+    """
 
     inputs: Floats
     groups: Ints
     weights: Floats
+    turns: Floats | None = None
 
     def take(self, runs: Ints) -> "Design":
-        return Design(self.inputs[runs], self.groups[runs], self.weights[runs])
+        turns = None if self.turns is None else self.turns[runs]
+        return Design(self.inputs[runs], self.groups[runs], self.weights[runs], turns)
 
 
 class Trained(NamedTuple):

@@ -25,6 +25,7 @@ from bayes_basis._lapack import invert_cholesky, multiply_rows, square_triangle
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators.correlation import correlate
 
+_SAFE_NUGGET = -16.0  # log g at which rounding cannot break K, where more runs meet an estimate
 FAILED = 1e30  # the objective where the algebra breaks down
 
 
@@ -227,7 +228,9 @@ def check_process(
     """
     n, d = inputs.shape
     outputs = np.ascontiguousarray(outputs)
-    for setting in (hyperparameters, constant_variance(d)):
+    safer = hyperparameters.copy()
+    safer[d] = max(safer[d], _SAFE_NUGGET)
+    for setting in (hyperparameters, safer, constant_variance(d)):
         fit = condition(setting, inputs, outputs)
         errors, variances = leave_groups_out(fit, groups)
         if fit.ok and np.isfinite(errors).all() and (variances > 0).all():

@@ -30,7 +30,8 @@ class Process(NamedTuple):
     columns
         The coefficients that it serves.
     shares, variance
-        For each of those, its weight in the mean, and that weight times σ².
+        For each of those, its weight in the mean, and that weight times σ². A variance of 0
+        leaves the variance to another process, and spares the n² operations that it would take.
     reach
         The variance, over σ², beyond which left-out runs no longer vouch for it.
     """
@@ -89,12 +90,14 @@ class Processes(Regression):
 
     def covariance(self, inputs: Floats, weights: Floats | None = None) -> Floats:
         table, points = term_variances(self.kernel), self.warp(inputs)
-        parts = [relative_covariance(self.kernel, g, points)[0] for g in range(len(self.parts))]
+        table = table[:, used := np.flatnonzero(table.any(axis=0))]
+        parts = [relative_covariance(self.kernel, g, points)[0] for g in used.tolist()]
         return np.tensordot(table if weights is None else weights @ table, parts, 1)
 
     def covariance_gradients(self, inputs: Floats) -> tuple[Floats, Floats]:
         kernel, points, table = self.kernel, self.warp(inputs), term_variances(self.kernel)
-        pairs = [relative_covariance(kernel, g, points, slopes=True) for g in range(table.shape[1])]
+        table = table[:, used := np.flatnonzero(table.any(axis=0))]
+        pairs = [relative_covariance(kernel, g, points, slopes=True) for g in used.tolist()]
         covariance, gradient = (np.tensordot(table, part, 1) for part in zip(*pairs, strict=True))
         return covariance, gradient * self.warp.slopes(inputs[0])
 
@@ -153,6 +156,8 @@ class Processes(Regression):
             kernel.anchors[g, :, :d], kernel.anchors[g, :, -1] = -2 * points, np.sum(points**2, 1)
             weights = np.hstack([fit.alpha, fit.beta]) * part.shares[:, None]
             kernel.weights[first[g] : first[g + 1]] = weights
+            if not part.variance.any():
+                return
             kernel.triangle[g, :n, :n] = fit.inverse
             kernel.triangle[g, n:, :n] = -fit.trend_rows
             kernel.triangle[g, n:, n:] = fit.trend_inverse
@@ -163,4 +168,4 @@ class Processes(Regression):
     def _batches(self, inputs: Floats) -> list[Floats]:
         """Warped inputs, in pieces whose features' gradients take little memory."""
         points = self.warp(inputs)
-        return [points[part] for part in batches(len(points), self.inputs.size)] or [points]
+        return [points[part] for part in batches(len(points), self.inputs.size, 2**19)] or [points]

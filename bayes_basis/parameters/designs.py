@@ -13,8 +13,8 @@ from bayes_basis.parameters.gaps import Runs, fill_gaps
 from bayes_basis.parameters.parsing import Priors
 from bayes_basis.parameters.space import ParameterSpace
 
-MAX_RUNS = 5_000
-"""Exact Gaussian processes need memory that grows as n² and time that grows as n³."""
+MAX_RUNS = 20_000
+"""Beyond this, a simulator is cheap enough to be sampled without an emulator."""
 
 _END = 0.001  # the prior mass beyond the outermost run: a simulator may fail at the very end
 
@@ -23,8 +23,8 @@ def check_run_count(n_runs: int) -> None:
     """Refuse more than `MAX_RUNS` runs."""
     if n_runs > MAX_RUNS:
         raise ValueError(
-            f"Expected at most {MAX_RUNS:,} runs, got {n_runs:,}: fitting time grows as the cube "
-            "of their number. Use a subset now, and spend other runs on a later wave."
+            f"Expected at most {MAX_RUNS:,} runs, got {n_runs:,}. Use a subset "
+            "now, and spend other runs on a later wave."
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bayes_basis._batches import batches
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators.predictors import Predictor
 from bayes_basis.parameters import ParameterSpace
@@ -83,10 +84,10 @@ class Likelihood:
         errors = np.empty((count, 0)) if errors is None else errors
         result, by_inputs = np.full(count, -np.inf), np.zeros((count, d))
         by_errors = np.zeros(errors.shape)
-        for p, inputs in enumerate(self._inputs(values)):
+        for p, (inputs, own) in enumerate(self._with_gradients(self._inputs(values))):
             if errors.size and not _positive(errors[p]):
                 continue
-            mean, variance, mean_slope, variance_slope = self.predictor.gradients(inputs)
+            mean, variance, mean_slope, variance_slope = own
             if len(inputs) == 1:
                 variance = variance[0]
             else:
@@ -125,6 +126,14 @@ class Likelihood:
             return mean.reshape(shape), variance.reshape(shape)
         covariance = np.array([self.predictor.covariance(each) for each in inputs])
         return self.predictor.means(flat).reshape(shape), covariance
+
+    def _with_gradients(self, inputs: Floats) -> Iterator[tuple[Floats, tuple[Floats, ...]]]:
+        """Each point's inputs and the predictor's gradients there, which are taken in batches."""
+        for batch in batches(len(inputs), 2 * inputs[:1].size * len(self.predictor.variance)):
+            some = inputs[batch]
+            parts = self.predictor.gradients(some.reshape(-1, some.shape[-1]))
+            by_point = (part.reshape(*some.shape[:2], *part.shape[1:]) for part in parts)
+            yield from zip(some, zip(*by_point, strict=True), strict=True)
 
     def _inputs(self, values: Floats) -> Floats:
         """The emulator's inputs, (points, experiments, d + controls)."""

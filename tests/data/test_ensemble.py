@@ -197,7 +197,7 @@ def test_controls_span_the_design_and_runs_may_leave_the_prior():
         (lambda d, f: (d.assign(lat=d.a), f, {"lat": (0, 1)}), "'lat' clashes"),
         (lambda d, f: (d.assign(chain=d.a), f, {"chain": (0, 1)}), "'chain' clashes"),
         (lambda d, f: (d, f, {"m/s": (0, 1)}), "'m/s'.*clashes"),
-        (lambda d, f: (d, np.broadcast_to(0.0, (5001, 10**9)), PRIORS), "at most 5,000"),
+        (lambda d, f: (d, np.broadcast_to(0.0, (20_001, 10**9)), PRIORS), "at most 20,000"),
     ],
 )
 def test_bad_input_names_its_cause(change, message):

@@ -190,8 +190,8 @@ def test_a_design_is_latin_in_the_priors_and_better_spread_than_chance():
     assert pdist(u).min() > np.quantile([pdist(each).min() for each in plain], 0.95)
     assert design.equals(bb.design(priors, 30, random_seed=0))
     assert not design.equals(bb.design(priors, 30, random_seed=1))
-    with pytest.raises(ValueError, match="5,000"):
-        bb.design(priors, 5001)
+    with pytest.raises(ValueError, match="20,000"):
+        bb.design(priors, 20_001)
 
 
 def test_a_design_reaches_the_centre_and_lies_on_no_shell():
