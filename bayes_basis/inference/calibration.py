@@ -91,6 +91,7 @@ def sample_posterior(
         result.add_draws("log_prior", posterior.log_prior(chains.flat))
         result.add_prior(posterior.prior(PRIOR_DRAWS, rng))
         rows = posterior.rows(chains.flat)
+        result.add_draws("log_likelihood", {name: posterior.log_likelihood(chains)})
         result.add_fields(name, posterior.observed, rows, posterior.names, rng)
         result.add_levels(posterior.space, posterior.names)
         if failures := posterior.domain.failures:

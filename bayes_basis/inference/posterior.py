@@ -5,7 +5,7 @@ from scipy.special import ndtr, ndtri
 
 from bayes_basis._types import Floats
 from bayes_basis.inference.observed import ObservedFields
-from bayes_basis.inference.samplers import Target
+from bayes_basis.inference.samplers import Chains, Target
 from bayes_basis.inference.strata import are_apart, by_level
 from bayes_basis.matching import NROY
 from bayes_basis.parameters.levels import variable_names
@@ -94,6 +94,12 @@ class Posterior(Target):
         errors = rng.random((n, self.size - self.d)).clip(EDGE)
         rows = self._from_unit(np.hstack([self.domain.population(n, rng), errors]))
         return self._named(rows)
+
+    def log_likelihood(self, chains: Chains) -> Floats:
+        """log p(z | each draw), from the sampler's own densities if it has them."""
+        if chains.densities is None:
+            return self.observed.log_likelihood(self.rows(chains.flat))
+        return chains.densities.ravel() + 0.5 * np.sum(chains.flat**2, axis=1)
 
     def log_prior(self, points: Floats) -> dict[str, Floats]:
         """The log density of each prior, in the user's units and without the wall."""

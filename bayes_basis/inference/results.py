@@ -77,7 +77,6 @@ class Result:
         self.dims[name], self.coords[dim] = (dim,), cells
         self.add("observed_data", {name: process.values[cells]})
         self.add("posterior_predictive", {name: process.replicate(rows[chosen], rng, cells)[None]})
-        self.add_draws("log_likelihood", {name: observed.log_likelihood(rows)})
         self._records[GROUP + name] = record_of(observed, self.chains.by_chain(rows), variables)
         self._attrs[f"variance_factors_{name}"] = process.variance_factors
         self._attrs[f"n_unused_{name}"] = sum(each.n_unused for each in process.alignments)

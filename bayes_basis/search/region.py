@@ -15,7 +15,8 @@ from bayes_basis.search.populations import Descent, Score, descend, inside
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
 _POPULATIONS, _POPULATION = 8, 600  # or 20 points for each dimension, if that is more
-_REJECTION_BUDGET = 1e6  # evaluations, about what Markov moves cost, or 200 for each point wanted
+_REJECTION_BUDGET, _TRIALS_EACH = 2e5, 100  # evaluations: about what Markov moves cost
+_SAMPLE_MOVES = 6  # after which a point is where it started one time in 400
 _EASY = 0.04  # a share at which rejection costs no more than Markov moves
 
 
@@ -63,11 +64,18 @@ class Region:
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         """Uniform points: exact by rejection where that is affordable, else by Markov moves."""
-        if n / self._fraction() <= max(_REJECTION_BUDGET, 200 * n):
-            return self._by_rejection(n, self._fraction(), rng)
-        size = max(n, 2 * _POPULATION)
-        # Enough moves that no two copies of a point are left together.
-        return self._multiplied(self._survey[1], size, 10 + np.log(size), rng)[:n]
+        share = self._descent(0).volume or self._fraction()
+        if n / share <= max(_REJECTION_BUDGET, _TRIALS_EACH * n):
+            return self._by_rejection(n, share, rng)
+        runs = [self._descent(k) for k in range(min(-(-n // _POPULATION), _POPULATIONS))]
+        unit = _pooled(runs, rng) if runs[0].volume else self._survey[1]
+        unit = self._multiplied(unit, max(n, len(unit)), _SAMPLE_MOVES, rng)
+        for _ in range(
+            _SAMPLE_MOVES
+        ):  # copies of a point are all but certain to have parted by now
+            if len(np.unique(unit[:n], axis=0)) < n:
+                unit = self._multiplied(unit, len(unit), 2, rng)
+        return unit[:n]
 
     def population(self, n: int, rng: np.random.Generator) -> Floats:
         """Uniform points that need not be independent, to start a search or to draw a figure.
@@ -150,6 +158,11 @@ class Region:
         # Independent runs show errors that the formula misses, but a few can agree by luck.
         formula = np.mean([run.volume**2 * run.relative_variance for run in runs])
         error = np.sqrt(max(volumes.var(ddof=1), formula) / len(runs))
-        unit = np.vstack([run.unit for run in runs])
-        chosen = resample(np.repeat(volumes, len(runs[0].unit)), len(unit), rng)
-        return Volume(float(volumes.mean()), float(error)), unit[chosen]
+        return Volume(float(volumes.mean()), float(error)), _pooled(runs, rng)
+
+
+def _pooled(runs: list[Descent], rng: np.random.Generator) -> Floats:
+    """The points of several searches, each search counting by the volume that it found."""
+    unit = np.vstack([run.unit for run in runs])
+    weights = np.concatenate([np.full(len(run.unit), run.volume) for run in runs])
+    return unit[resample(weights, len(unit), rng)]

@@ -82,6 +82,7 @@ def _sample_model(structure: Structure, effort: Effort, rng: np.random.Generator
     for (variable, node), rows in zip(
         structure.fields.items(), target.rows(chains.flat), strict=True
     ):
+        result.add_draws("log_likelihood", {variable.name: node.op.observed.log_likelihood(rows)})
         result.add_fields(variable.name, node.op.observed, rows, structure.names(node), rng)
     for node in structure.walls.values():
         nroy = node.op.nroy

@@ -45,6 +45,8 @@ class Chains:
         The shares, of all the steps that NUTS made, that were inside the wall and that diverged.
     doubts
         Faults that the draws alone would not show.
+    densities
+        The target's log density at each draw, if the sampler has it to hand.
     """
 
     sampler: str
@@ -54,6 +56,7 @@ class Chains:
     kept: float = 1.0
     divergent: float = 0.0
     doubts: tuple[str, ...] = ()
+    densities: Floats | None = None
 
     @property
     def flat(self) -> Floats:

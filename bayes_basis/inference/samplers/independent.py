@@ -42,7 +42,11 @@ def independent_chains(walkers: Walkers, effort: Effort) -> Iterator[Chains]:
             _path(target, walkers.points[start], settled[start], own, logs, rng)
             for start, own, logs in zip(starts, offered, offers, strict=True)
         ]
-        yield Chains("metropolis", target, np.array(paths)[:, thinning - 1 :: thinning])
+        points, weights = (
+            np.array(part)[:, thinning - 1 :: thinning] for part in zip(*paths, strict=True)
+        )
+        densities = weights.ravel() + mixture.log_density(np.vstack(points))
+        yield Chains("metropolis", target, points, densities=densities.reshape(weights.shape))
         thinning *= 2
 
 
@@ -53,8 +57,8 @@ def _path(
     offered: Floats,
     offers: Floats,
     rng: np.random.Generator,
-) -> Floats:
-    """One chain. Proposals are tested against the wall only once the chain would go to them."""
+) -> tuple[Floats, Floats]:
+    """One chain and its log weights. A proposal meets the wall only if the chain would go to it."""
     points, offers = np.vstack([start, offered]), np.append(weight, offers)
     luck, tested = rng.standard_exponential(len(offers)), np.arange(len(offers)) == 0
     for attempt in range(_LAZY_PASSES + 2):
@@ -65,7 +69,7 @@ def _path(
         if not len(outside):
             break
         offers[outside], tested[doubtful] = -np.inf, True
-    return points[visits[1:]]
+    return points[visits[1:]], offers[visits[1:]]
 
 
 def _thinning(settled: Floats, offered: Floats) -> int:
