@@ -79,9 +79,10 @@ class Basis:
         """μ + Γc for each row of `coefficients`, plus a draw of ε if `rng` is given."""
         if rng is None or not self.subspace.residual_scale:
             return self.span.mean + coefficients @ self.matrix
-        root = self.subspace.residual_root(np.eye(len(self.span)))
-        noise = rng.standard_normal((len(coefficients), len(root)))
-        fields = self.span.combine(coefficients @ self.subspace.weights + noise @ root)
+        count = len(self.subspace.runs)
+        noise = rng.standard_normal((len(coefficients), count))
+        noise *= np.sqrt(self.subspace.residual_scale / (count - 1))
+        fields = self.span.combine(self.subspace.on_fields(coefficients, noise))
         fields += self.span.mean
         return fields
 

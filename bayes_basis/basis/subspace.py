@@ -106,6 +106,14 @@ class Subspace:
         shares = self.near_scale * self.nearness / self.nearness.sum()
         return self.residuals(rows) * np.sqrt(shares)[:, None]
 
+    def on_fields(self, coefficients: Floats, residuals: Floats) -> Floats:
+        """μ + Γc + a combination of the runs' `residuals`, as weights on the span's fields."""
+        weights = (coefficients - residuals @ self.scores) @ self.weights
+        weights[:, self.runs] += residuals + (1 - residuals.sum(axis=1, keepdims=True)) / len(
+            self.runs
+        )
+        return np.asarray(weights)
+
     def turned(self, turn: Floats) -> Self:
         """The same subspace on new axes, given by the rows of an orthogonal matrix."""
         return replace(self, weights=turn @ self.weights, scores=self.scores @ turn.T)

@@ -59,6 +59,7 @@ class Tuning:
     steps: Floats = field(default_factory=lambda: np.array([1.0, 0.6, 0.4]))
     gains: Floats = field(default_factory=lambda: np.array([1.0, 0.2, 0.2]))
     sweeps: int = 0
+    least_moves: float = np.inf  # that any one call of `move` achieved
 
     def choose(self) -> int:
         """The best kind, and every fourth time one of the others in turn."""
@@ -123,6 +124,7 @@ def move(
         tuning.learn(kind, accept.mean(), gain := np.mean(accept * lengths))
         if (done := done + gain) >= moves:
             break
+    tuning.least_moves = min(tuning.least_moves, done)
     return unit, values
 
 

@@ -18,6 +18,7 @@ from bayes_basis.search.moves import Evaluate, Tuning, move, resample
 SMALLEST_VOLUME = 1e-150
 _INSIDE = 0.3  # share of a population inside, from which the rest can just be dropped
 _UNLIKELY = 8.0  # a fall in log density beyond the worst point, at which a score may stop
+_MIXED = 0.5  # long moves in a stage, below which copies of a point mostly stay together
 _STIFFEST = 10.0  # rise in log density across the better points, where their scores are tied
 _EFFECTIVE = 0.4  # share of effective points kept at each temperature
 _MOVES_ON_THE_WAY = 3  # more are of use only at the last temperature
@@ -31,12 +32,16 @@ class Score(Protocol):
 
 
 class Descent(NamedTuple):
-    """Where a descent ended. If it found no point inside, `volume` is 0."""
+    """Where a descent ended. If it found no point inside, `volume` is 0.
+
+    It is `mixed` if every stage renewed the points, so that its own unevenness is small.
+    """
 
     unit: Floats
     scores: Floats
     volume: float
     relative_variance: float
+    mixed: bool = True
 
 
 def inside(scores: Floats) -> Floats:
@@ -77,7 +82,7 @@ def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float =
         evaluate = partial(score, stop=stop)
         unit, scores = move(unit[chosen], scores[chosen], evaluate, target, rng, moves, tuning)
         if last:
-            return Descent(unit, scores, volume, variance)
+            return Descent(unit, scores, volume, variance, tuning.least_moves > _MIXED)
     return Descent(unit, scores, 0.0, 0.0)
 
 

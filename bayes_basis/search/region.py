@@ -67,7 +67,8 @@ class Region:
         share = self._descent(0).volume or self._fraction()
         if n / share <= max(_REJECTION_BUDGET, _TRIALS_EACH * n):
             return self._by_rejection(n, share, rng)
-        runs = [self._descent(k) for k in range(min(-(-n // _POPULATION), _POPULATIONS))]
+        count = -(-n // _POPULATION) if self._descent(0).mixed else _POPULATIONS
+        runs = [self._descent(k) for k in range(min(count, _POPULATIONS))]
         unit = _pooled(runs, rng) if runs[0].volume else self._survey[1]
         unit = self._multiplied(unit, max(n, len(unit)), _SAMPLE_MOVES, rng)
         for _ in range(
@@ -82,7 +83,7 @@ class Region:
 
         Where rejection is dear, they are those that a search turned up.
         """
-        unit, _, volume, _ = self._descent(0)
+        unit, _, volume, *_ = self._descent(0)
         if not volume:
             volume, unit = self._fraction(), self._survey[1]
         if volume >= _EASY:
@@ -120,7 +121,8 @@ class Region:
             if earlier is not None and earlier.volume:
                 found = descend(self._within_parent, earlier.unit, rng)
                 variance = found.relative_variance + earlier.relative_variance
-                found = Descent(found.unit, found.scores, found.volume * earlier.volume, variance)
+                volume, mixed = found.volume * earlier.volume, found.mixed and earlier.mixed
+                found = Descent(found.unit, found.scores, volume, variance, mixed)
             if earlier is None or not earlier.volume or not found.volume:
                 found = descend(self.score, fill_cube(max(_POPULATION, 20 * d), d, rng), rng)
             self._descents[number] = found
