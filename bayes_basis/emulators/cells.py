@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayes_basis._batches import batches
 from bayes_basis._display import Summary, count, names, representations
+from bayes_basis._progress import activity
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Basis, Span, Subspace
 from bayes_basis.basis.metric import coordinates
@@ -166,6 +167,7 @@ class CellEmulator(FieldEmulator):
             yield MeanPart(varying[batch], partial(mean, varying[batch]), None)
 
 
+@activity("Fitting the emulator")
 def fit_cell_emulator(ensemble: Ensemble, *, shared: bool = True) -> CellEmulator:
     """Fit a Gaussian process to each cell of the ensemble's fields.
 

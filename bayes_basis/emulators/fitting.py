@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from bayes_basis._progress import activity
 from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats
 from bayes_basis.basis import Basis, Span
@@ -43,6 +44,7 @@ from bayes_basis.emulators.unlisted import warn_of_unlisted
 _PAPER_SHARE = 0.95
 
 
+@activity("Fitting the emulator")
 def fit_emulator(
     ensemble: Ensemble,
     observations: Observations | None = None,

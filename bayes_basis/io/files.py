@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_basis._progress import activity
 from bayes_basis.data.ensemble import Ensemble
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.lazy import require_dask
@@ -32,6 +33,7 @@ _POSITION = "position in the store"
 type _Failures = dict[Hashable, str]
 
 
+@activity("Opening the runs")
 def open_ensemble(
     design: PathLike | pd.DataFrame,
     outputs: PathLike,

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from bayes_basis._messages import check_count
+from bayes_basis._progress import activity
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulators import FieldEmulator
@@ -20,6 +21,7 @@ from bayes_basis.problem.domain import POPULATION
 from bayes_basis.problem.problem import check_arguments
 
 
+@activity("History matching")
 def match_cells(
     emulator: FieldEmulator,
     observations: Observations,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayes_basis._progress import activity
 from bayes_basis._types import Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulators import CellEmulator, Emulator, FieldEmulator
@@ -14,6 +15,7 @@ from bayes_basis.problem.bounds import Bound, check_bound
 from bayes_basis.problem.problem import check_arguments
 
 
+@activity("History matching")
 def history_match(
     emulator: Emulator | CellEmulator,
     observations: Observations,

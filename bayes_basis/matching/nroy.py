@@ -11,7 +11,7 @@ import pandas as pd
 from bayes_basis._batches import slices
 from bayes_basis._display import Summary, count, names, percent, representations
 from bayes_basis._messages import check_count, listing
-from bayes_basis._progress import progress
+from bayes_basis._progress import activity, progress
 from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Seed
 from bayes_basis.data import Observations
@@ -182,12 +182,14 @@ class NROY:
         index = points.index if isinstance(points, pd.DataFrame) else None
         return pd.DataFrame({"wave": pd.array(numbers, "Int64"), "field": fields}, index)
 
+    @activity("Sampling the NROY space")
     def sample(self, n: int, *, random_seed: Seed = None) -> pd.DataFrame:
         """Points from the prior, restricted to this space."""
         check_count("n", n)
         unit = self.region.sample(n, np.random.default_rng(random_seed))
         return self.space.frame(self.space.from_unit(unit))
 
+    @activity("Designing the next wave")
     def design(self, n: int, *, random_seed: Seed = None) -> pd.DataFrame:
         """Runs for the next wave, all inside this space.
 
@@ -202,6 +204,7 @@ class NROY:
         values = next_runs(problem, Domain(self.space, self).for_runs(rng), n, rng)
         return self.space.frame(values)
 
+    @activity("Looking ahead")
     def outlook(self, *, random_seed: Seed = 0) -> Outlook:
         """Whether another wave is worth running: the emulator's variance here, against W."""
         wave, rng = self.waves[-1], np.random.default_rng(random_seed)
@@ -287,6 +290,7 @@ class NROY:
         """The largest score of the rules, which is at most 1 inside."""
         return _score(self.space, self.rules, values, stop)
 
+    @activity("Screening")
     def _in_chunks(
         self, method: Callable[[Floats], np.ndarray], points: Points, client: Any
     ) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 from numba import njit
 
 from bayes_basis._compiled import compiled
+from bayes_basis._progress import activity
 from bayes_basis._types import Floats, Ints, Seed
 from bayes_basis.parameters.constraints import LinearConstraint
 from bayes_basis.parameters.gaps import Runs, fill_gaps
@@ -28,6 +29,7 @@ def check_run_count(n_runs: int) -> None:
         )
 
 
+@activity("Designing")
 def design(
     priors: Priors,
     n: int,

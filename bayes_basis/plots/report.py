@@ -15,7 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from bayes_basis import _display
-from bayes_basis._progress import progress
+from bayes_basis._progress import activity, progress
 from bayes_basis.emulators import Emulator
 from bayes_basis.emulators.validation import Validation
 from bayes_basis.io.writing import PathLike, destination, write_atomically
@@ -37,6 +37,7 @@ class _Entry(NamedTuple):
     caption: str
 
 
+@activity("Writing the report")
 def write_report(
     path: PathLike,
     nroy: NROY,

@@ -52,8 +52,8 @@ def inside(scores: Floats) -> Floats:
 def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float = 2) -> Descent:
     """Uniform points in {score ≤ 1} and its volume, from points that are uniform around it.
 
-    The population follows exp(−stiffness × the excess of score² over 1), ever stiffer. Unlike a hard
-    level, that has the rounded shape that proposals fit, and shrinks faster in many dimensions.
+    The population follows exp(−stiffness × the excess of score² over 1), ever stiffer. Unlike a
+    hard level, that has a rounded shape that proposals fit, and shrinks faster in many dimensions.
     """
     n, scores, tuning = len(unit), score(unit, np.inf), Tuning()
     volume, variance, stiffness = 1.0, 0.0, 0.0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_basis._progress import progress
+from bayes_basis._progress import activity, progress
 from bayes_basis._types import Floats
 from bayes_basis.search.cube import EDGE, fill_cube
 from bayes_basis.search.moves import move, resample
@@ -140,6 +140,7 @@ class Region:
         return scores
 
     @cached_property
+    @activity("Measuring the NROY space")
     def _survey(self) -> tuple[Volume, Floats]:
         rng, d = np.random.default_rng(self.seed), self.n_dimensions
         hits, tried, size = np.empty((0, d)), 0, _FIRST_BATCH

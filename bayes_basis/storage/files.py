@@ -12,6 +12,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
+from bayes_basis._progress import activity
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.data.lazy import require_dask
 from bayes_basis.emulators import CellEmulator, Corrections, Emulator
@@ -32,6 +33,7 @@ _PLAIN = re.compile(r"\w([ -~]{0,200}[!-~])?", re.ASCII)
 _REMEDY = "Restore it from a copy, or save it again with overwrite=True."
 
 
+@activity("Saving")
 def save(obj: Savable, path: PathLike, *, overwrite: bool = False) -> None:
     """Write `obj`, with all that it refers to, as one netCDF file that later releases can open.
 
@@ -78,6 +80,7 @@ def save(obj: Savable, path: PathLike, *, overwrite: bool = False) -> None:
         seal(draft)
 
 
+@activity("Loading")
 def load(path: PathLike, *, lazy: bool = False) -> Any:
     """Read what `save` wrote. The file is checked first, and nothing in it is ever run as code.
 

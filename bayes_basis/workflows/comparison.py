@@ -14,7 +14,7 @@ import xarray as xr
 
 from bayes_basis._display import Summary, count, names, number, percent, representations
 from bayes_basis._messages import check_count
-from bayes_basis._progress import progress
+from bayes_basis._progress import activity, progress
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
@@ -110,6 +110,7 @@ class MethodComparison:
     __repr__, _repr_html_ = representations(_summary)
 
 
+@activity("Comparing methods")
 def compare_methods(
     emulator: Emulator,
     observations: Observations,

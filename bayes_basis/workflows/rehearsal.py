@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from bayes_basis._display import Summary, count, percent, representations
 from bayes_basis._messages import check_count
-from bayes_basis._progress import progress
+from bayes_basis._progress import activity, progress
 from bayes_basis._threads import single_threaded_blas
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry
@@ -98,6 +98,7 @@ class Rehearsal:
         )
 
 
+@activity("Rehearsal")
 def rehearse(
     ensemble: Ensemble,
     observations: Observations,

@@ -24,7 +24,7 @@ def assert_honest(emulator, points):
     prediction = emulator.predict(points)
     errors = prediction.mean.to_numpy() - simulate(points)
     assert np.median(np.abs(errors)) < 0.01
-    assert 0.85 < np.mean(np.abs(errors) < 2 * prediction.sd.to_numpy())
+    assert np.mean(np.abs(errors) < 2 * prediction.sd.to_numpy()) > 0.85
     assert np.median(np.abs(errors) / prediction.sd.to_numpy()) > 0.1
 
 
