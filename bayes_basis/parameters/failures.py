@@ -19,7 +19,9 @@ SURE = 0.98
 SAFE = 0.15
 """The most risk that a new run takes. Less would keep runs from a truth that is near the edge."""
 
-_PATTERN = 0.95  # the posterior chance of a region, below which failures count as random
+# The posterior chance of a region, below which failures count as random. Those that are pass it
+# about 2% of the time, and then only move designs; three failures in one corner pass it too.
+_PATTERN = 0.8
 _SETTINGS = 8  # of the controls, over which a risk is averaged
 
 
@@ -106,8 +108,9 @@ class Failures:
                 places.append(f"{name} from {table[name].min():.3g} to {table[name].max():.3g}")
         where = f" ({', '.join(places)})" * bool(places)
         rest = "" if inside.all() else f", against {percent(self.failed[~inside].mean())} elsewhere"
+        verb = "depend" if np.mean(self.shapes.rates > 0) > SURE else "seem to depend"
         return (
-            f"Failures depend on {' and '.join(self.names)}: {len(failed)} of the {inside.sum()} "
+            f"Failures {verb} on {' and '.join(self.names)}: {len(failed)} of the {inside.sum()} "
             f"runs in one region failed{where}{rest}."
         )
 

@@ -34,7 +34,7 @@ _CENTRE, INPUT, _WIDTH = (_WEIGHT + k * _TERMS for k in (1, 2, 3))
 
 _RENEW = 0.25  # the share of moves that replace a whole piece
 _DRAWS, _REPEATS, _TEMPERATURES = 256, 2, 8
-_SWEEPS = 16_000  # in each repeat: the risks then agree between seeds to about 0.05
+_SWEEPS = 16_000  # in each repeat: enough to find a corner among ten parameters
 
 
 class Shapes(NamedTuple):
