@@ -10,6 +10,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist, squareform
 
 from bayes_basis._types import Floats, Ints
+from bayes_basis.emulators.switches import input_sources, shuffled
 
 N_FOLDS = 5
 _CLOSE_ENOUGH, _QUANTILES = 0.8, (0.15, 0.5)  # of a new point's distance, at these quantiles
@@ -20,13 +21,14 @@ _FEWEST_GROUPS = 2 * N_FOLDS
 def find_groups(inputs: Floats) -> Ints:
     """A group number for each run."""
     n = len(inputs)
-    spread = inputs.std(axis=0)
-    points = inputs / np.where(spread > 0, spread, 1)
+    spread, sources = inputs.std(axis=0), input_sources(inputs)
+    # Unscaled, two levels of a switch are as far apart as two random values of a scaled number.
+    points = inputs / np.where((spread > 0) & (np.bincount(sources)[sources] == 1), spread, 1)
     distances = _distances(points, points)
     tree = linkage(squareform(distances), "average")
     # New points have the design's margins but none of its structure. The fixed seed keeps the
     # fit a function of the ensemble alone.
-    new_points = np.random.default_rng(0).permuted(np.sort(points, axis=0), axis=0)
+    new_points = shuffled(points, sources, np.random.default_rng(0))
     wanted = _CLOSE_ENOUGH * np.quantile(_distances(new_points, points).min(axis=1), _QUANTILES)
 
     groups = fcluster(tree, 1e-3, "distance")  # replicates always go together

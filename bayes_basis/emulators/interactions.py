@@ -6,7 +6,8 @@ variance of those interactions cannot be measured, and has to come from a prior.
 
 import numpy as np
 
-from bayes_basis._types import Floats, Ints
+from bayes_basis._types import Floats
+from bayes_basis.emulators.switches import input_sources
 
 _EXACT = 1e-12  # the share of a product's variance that rounding leaves unexplained
 _LOG_SCALE = -3.0  # so smooth that only the trend of squares and products is left of the process
@@ -20,24 +21,12 @@ def unseen_interactions(inputs: Floats) -> Floats | None:
     """
     centred, d = inputs - inputs.mean(axis=0), inputs.shape[1]
     # An input that never varies has no products, nor have the indicators of one switch.
-    sources = np.where(np.ptp(inputs, axis=0) > 0, _sources(inputs), -1)
+    sources = np.where(np.ptp(inputs, axis=0) > 0, input_sources(inputs), -1)
     partners = ((i, centred[:, sources > sources[i]]) for i in np.flatnonzero(sources >= 0))
     if not any(_hidden(centred[:, i], others) for i, others in partners):
         return None
     typical = (d / 12) ** 2  # |x|⁴
     return np.array([*[_LOG_SCALE] * d, -14.0, 20.0, -4 * _LOG_SCALE - np.log(typical), -10.0])
-
-
-def _sources(inputs: Floats) -> Ints:
-    """A number for each input, shared by neighbours of which exactly one is on in every run."""
-    sources, on = np.arange(inputs.shape[1]), inputs == 0.5
-    binary, start = (np.abs(inputs) == 0.5).all(axis=0), 0
-    while start < len(sources):
-        counts = np.cumsum(on[:, start:], axis=1)
-        whole = (counts == 1).all(axis=0) & np.logical_and.accumulate(binary[start:])
-        stop = start + 1 + int(whole.argmax())
-        sources[start:stop], start = start, stop
-    return sources
 
 
 def _hidden(one: Floats, others: Floats) -> bool:

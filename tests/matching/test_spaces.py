@@ -8,8 +8,11 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy.special import softmax
 
 import bayes_basis as bb
+from bayes_basis.emulators.groups import find_groups
+from bayes_basis.emulators.interactions import unseen_interactions
 from bayes_basis.parameters.failures import SURE
 
 pytestmark = pytest.mark.filterwarnings("ignore:Set aside")
@@ -31,7 +34,7 @@ def simulate(design):
     table = pd.DataFrame(TRUTH | dict(design), design.index)
     table["scheme"] = table["scheme"].map(OFFSETS)
     shapes = np.cos(np.arange(6)[:, None] * np.pi * X) * [[1], [0.05], [0.6], [0.6], [1], [0.5]]
-    return np.sin(table.to_numpy(float)[:, :6] @ shapes / 4) * 4
+    return table.to_numpy(float)[:, :6] @ shapes
 
 
 def observe(**point):
@@ -131,6 +134,23 @@ def test_sensitivity_allows_for_dependence():
     given = effects.sel(parameter="v")
     np.testing.assert_allclose(given, rho * given["parameter_value"], atol=0.15)
     assert effects["parameter_label"].sel(parameter="s").values.tolist() == [*"xyz"]
+
+
+def test_levels_that_are_narrow_separate_modes_get_their_exact_probabilities():
+    """Each level shifts `k1` by many sds, and leaves a faint pattern that tells it apart."""
+    rng, sd, count = np.random.default_rng(1), 0.005, 10
+    shifts, faint = rng.uniform(-0.2, 0.2, count), rng.normal(0, sd / 2, count)
+    priors, shapes = {"k1": (0, 1), "m": bb.Choice(range(count))}, np.cos([[3], [11]] * X)
+    design = bb.design(priors, 60, random_seed=0)
+    outputs = np.column_stack([design.k1 + shifts[design.m], faint[design.m]]) @ shapes
+    ensemble, z = bb.Ensemble(design, outputs, priors), rng.normal(0.5 * shapes[0], sd)
+    assert len(set(find_groups(ensemble.inputs))) == 60  # No level is left out as a whole.
+    assert unseen_interactions(ensemble.inputs) is None
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=sd), discrepancy=0)
+    idata = bb.calibrate(bb.fit_emulator(ensemble, observations), observations, random_seed=0)
+    misfits = np.linalg.lstsq(shapes[:1].T, (z - np.outer(faint, shapes[1])).T)[1]
+    found = idata["posterior"]["m_probability"].mean(("chain", "draw"))
+    np.testing.assert_allclose(found, softmax(-0.5 * misfits / sd**2), atol=0.03)
 
 
 def test_switches_are_read_from_files_as_parameters_and_as_controls(tmp_path):
