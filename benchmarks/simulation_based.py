@@ -70,7 +70,7 @@ def run_case(seed: int, learned: bool) -> Outcome:
     truth |= {name: rng.lognormal(*moments) for name, moments in LOG_NORMAL.items()}
     z = rng.multivariate_normal(simulate(truth["a"], truth["b"]), covariance(truth))
     sd, length = (pm.LogNormal.dist(*moments) for moments in LOG_NORMAL.values())
-    discrepancy = bb.cov.Matern32(sd=sd, lengthscale={"t": length}) if learned else None
+    discrepancy = bb.cov.Matern32(sd=sd, lengthscale={"t": length}) if learned else 0
     observations = bb.Observations(
         xr.DataArray(z, {"t": T}), bb.cov.WhiteNoise(sd=NOISE), discrepancy
     )

@@ -127,7 +127,7 @@ class Span:
     def cellwise(self, function: Callable[[Floats], Floats]) -> Floats:
         """`function` of the fields, (..., ℓ), where it treats each cell on its own."""
         result, start = None, 0
-        for block in self._blocks(function):
+        for block in self.blocks(function):
             if result is None:
                 result = np.empty((*block.shape[:-1], len(self.mean)))
             result[..., start : (start := start + block.shape[-1])] = block
@@ -141,7 +141,7 @@ class Span:
         """`compress` of the fields with each cell multiplied by its weight."""
         if not weights.any():
             return np.empty((len(self), 0))
-        return _merge(self._blocks(_compress_weighted, weights))
+        return _merge(self.blocks(_compress_weighted, weights))
 
     def whiten(self, alignment: Alignment, factor: Factor, targets: Floats) -> Floats:
         """The fields as observed, then `targets` less the observed mean, all whitened.
@@ -189,7 +189,7 @@ class Span:
         """The signature of the last alignment that was measured, and its geometry."""
         return []
 
-    def _blocks(self, function: Callable[..., Floats], *vectors: Floats) -> Iterator[Floats]:
+    def blocks(self, function: Callable[..., Floats], *vectors: Floats) -> Iterator[Floats]:
         """`function` of the fields and of `vectors`, at each block of cells."""
         centred = partial(_on_centred, function)
         return map_cells(centred, self.runs, self.mean, self.patterns, *vectors)

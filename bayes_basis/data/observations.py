@@ -36,7 +36,9 @@ def _summary(observations: "Observations") -> Summary:
     facts = {
         "observed": names(counts),
         "error": _described(observations.error),
-        "discrepancy": _described(observations.discrepancy),
+        "discrepancy": "learned"
+        if observations.discrepancy is None
+        else _described(observations.discrepancy or None),
     }
     if isinstance(rows := observations.operator, Rows):
         intervals = int(rows.intervals[values[MEASUREMENT]].sum())
@@ -83,7 +85,7 @@ class Observations:
     error, discrepancy
         The covariances of e and η, on the emulated scale (that of the log, for a logged output).
         One covariance applies to each field independently; a dict gives one for each field.
-        ``discrepancy=0`` declares that the simulator is perfect.
+        Leave `discrepancy` out and it is learned. Zero declares that the simulator is perfect.
     operator
         H, for values that are not the simulator's own cells: an `Operator`, or a dict of them by
         the name of the observed field.

@@ -1,7 +1,7 @@
 """Exact joint draws of the fields given z, with no matrix of the field's size.
 
-Each part of `process`'s model is drawn given those before it: c, ε, o and then η. Every step
-corrects a draw from the prior by what it leaves of z, which is Matheron's rule.
+Each part of `process`'s model is drawn given those before it: any learned bias, c, ε, o and then
+η. Every step corrects a draw from the prior by what it leaves of z, which is Matheron's rule.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from bayes_basis._linalg import svd
 from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry
 from bayes_basis.cov import Factor
 from bayes_basis.data import Alignment, Layout
 from bayes_basis.data.errors import by_field, fix_errors
 from bayes_basis.inference.process import FieldProcess
+from bayes_basis.problem.belief import normal_given
 
 type Kind = Literal["simulator", "discrepancy", "reality", "observations"]
 
@@ -25,10 +25,14 @@ KINDS = ("simulator", "discrepancy", "reality", "observations")
 
 
 class _Noise(NamedTuple):
-    """Draws from W at the observed cells, and z and those draws as the span sees them."""
+    """Draws from W at the observed cells, and z and those draws as the span sees them.
 
+    There is one z, or else one for each draw, less that draw's learned bias.
+    """
+
+    values: Floats
     draws: Floats
-    geometry: Geometry
+    geometries: list[Geometry]
     inside: Floats
 
 
@@ -70,18 +74,17 @@ class Conditioner:
         All have these `errors`. "observations" are on other cells, and so come alone.
         """
         alignment, count, e = self.alignment, len(rows), self.experiment
-        simulator, outside = self._simulator(rows, errors, factors, rng)
-        seen = alignment.observe(simulator) + outside
-        if alignment.selection is not None and np.ndim(outside):
-            simulator[:, alignment.selection] = seen
+        simulator, seen, learned = self.smooth_parts(rows, errors, factors, rng)
         if kinds == ["simulator"]:
             return [simulator]
 
         error, discrepancy = fix_errors(*alignment.errors, errors)
         layout, observed = self.layout(kinds[0]), alignment.layout
         covariances, bias = by_field(discrepancy, layout.fields), np.zeros((count, layout.size))
-        for name in by_field(discrepancy, observed.fields) if layout is self._model else ():
-            self._check_on_grid(name)
+        if layout is self._model:
+            for name in by_field(discrepancy, observed.fields):
+                if not self._on_grid(name):
+                    covariances.pop(name, None)
 
         def measurement_error() -> Floats:
             parts = by_field(error, observed.fields).items()
@@ -102,12 +105,42 @@ class Conditioner:
                 )
         if kinds == ["observations"]:
             return [seen + bias + measurement_error()]
+        bias += learned
         parts = {"simulator": simulator, "discrepancy": bias}
         return [simulator + bias if kind == "reality" else parts[kind] for kind in kinds]
+
+    def smooth_parts(
+        self,
+        rows: Floats,
+        errors: dict[str, float],
+        factors: Sequence[Factor],
+        rng: np.random.Generator,
+    ) -> tuple[Floats, Floats, Floats | float]:
+        """The simulator, then its sum with any learned bias as observed, then that bias alone."""
+        process, alignment, e = self.process, self.alignment, self.experiment
+        values = [each.values[None] for each in process.alignments]
+        learned: Floats | float = 0.0
+        if bias := process.bias_given(rows, rng):
+            cells = np.arange(self._model.size)
+            learned = (
+                bias.at_setting(self.controls, cells, rng)
+                if e is None
+                else bias.of_experiment(e, cells)
+            )
+            for i, each in enumerate(process.alignments):
+                used = np.flatnonzero(~each.unobserved)
+                own = np.asarray(learned)[:, used] if i == e else bias.of_experiment(i, used)
+                values[i] = values[i] - own @ each.operator[:, used].T
+        simulator, outside = self._simulator(rows, values, errors, factors, rng)
+        seen = alignment.observe(simulator) + outside
+        if alignment.selection is not None and np.ndim(outside):
+            simulator[:, alignment.selection] = seen
+        return simulator, seen + alignment.observe(np.asarray(learned)) if bias else seen, learned
 
     def _simulator(
         self,
         rows: Floats,
+        values: Sequence[Floats],
         errors: dict[str, float],
         factors: Sequence[Factor],
         rng: np.random.Generator,
@@ -115,82 +148,79 @@ class Conditioner:
         """μ + Γc + ε at every cell, and o at the observed ones."""
         process, e, basis = self.process, self.experiment, self.process.emulator.basis
         noises = [
-            self._noise(alignment, factor, errors, len(rows) * (i == e), rng)
+            self._noise(alignment, values[i], factor, errors, len(rows) * (i == e), rng)
             for i, (alignment, factor) in enumerate(zip(process.alignments, factors, strict=True))
         ]
-        coefficients = self._coefficients(rows, [noise.geometry for noise in noises], rng)
+        coefficients = self._coefficients(rows, [noise.geometries for noise in noises], rng)
         if e is None:
             return basis.fields(coefficients, rng), 0.0
 
-        subspace, (draws, geometry, inside) = basis.subspace, noises[e]
+        subspace, (z, draws, geometries, inside) = basis.subspace, noises[e]
+        geometry, observed = geometries[0], np.array([each.observed for each in geometries])
         identity, root = np.eye(len(basis.span)), subspace.near_root(geometry.rows)
-        residual = geometry.observed - subspace.reconstruct(geometry.rows, coefficients)
+        residual = observed - subspace.reconstruct(geometry.rows, coefficients)
         weights = subspace.reconstruct(identity, coefficients)
-        weights += _given(root.T, residual, rng) @ subspace.near_root(identity)
+        weights += normal_given(root.T, residual, rng) @ subspace.near_root(identity)
         simulator = basis.span.combine(weights)
         simulator += basis.span.mean
 
         variance = process.outside_variance(e, geometry) if geometry.n_outside else 0.0
         if not (share := variance / (1 + variance)):
             return simulator, 0.0
-        anomaly = self.alignment.values - self.alignment.observe(basis.span.mean)
-        spanned = (share * geometry.observed + share**0.5 * inside) @ np.linalg.pinv(geometry.rows)
+        anomaly = z - self.alignment.observe(basis.span.mean)
+        spanned = (share * observed + share**0.5 * inside) @ np.linalg.pinv(geometry.rows)
         outside = share * anomaly + share**0.5 * draws
         return simulator, outside - self.alignment.observe(basis.span.combine(spanned))
 
     def _noise(
         self,
         alignment: Alignment,
+        values: Floats,
         factor: Factor,
         errors: dict[str, float],
         count: int,
         rng: np.random.Generator,
     ) -> _Noise:
         span, draws = self.process.emulator.basis.span, alignment.sample_error(count, rng, errors)
-        targets = np.vstack([alignment.values, alignment.observe(span.mean) + draws])
+        targets = np.vstack([values, alignment.observe(span.mean) + draws])
         whitened = span.whiten(alignment, factor, targets)
-        geometry, *others = Geometry.split(whitened, len(span), factor)
-        return _Noise(draws, geometry, np.array([each.observed for each in others]))
+        geometries = Geometry.split(whitened, len(span), factor)
+        inside = np.array([each.observed for each in geometries[len(values) :]])
+        return _Noise(values, draws, geometries[: len(values)], inside)
 
     def _coefficients(
-        self, rows: Floats, geometries: Sequence[Geometry], rng: np.random.Generator
+        self, rows: Floats, geometries: Sequence[Sequence[Geometry]], rng: np.random.Generator
     ) -> Floats:
         """c at this setting, given every experiment."""
         process, e = self.process, self.experiment
         subspace = process.emulator.basis.subspace
-        misfits = [subspace.projector(each.rows).misfit(each) for each in geometries]
-        loadings = block_diag(*(misfit.loadings for misfit in misfits))
-        target = np.concatenate([misfit.target for misfit in misfits])
-        settings = process.settings
+        projectors = [subspace.projector(each[0].rows) for each in geometries]
+        loadings = block_diag(*(each.loadings for each in projectors))
+        pairs = zip(projectors, geometries, strict=True)
+        targets = np.hstack([[p.misfit(each).target for each in own] for p, own in pairs])
+        settings, size = process.settings, len(loadings)
         if e is None:
             settings, e = np.vstack([settings, self.controls]), len(settings)
-        result, size = np.empty((len(rows), subspace.n_vectors)), len(target)
-        for drawn, mean, roots in zip(result, *process.coefficients(rows, settings), strict=True):
-            root = np.einsum("kef,kl->eklf", roots, np.eye(len(roots))).reshape(mean.size, -1)
-            residual = target - loadings @ mean.ravel()[:size]
-            weights = _given(loadings @ root[:size], residual[None], rng)[0]
-            drawn[:] = mean[e] + (root @ weights).reshape(mean.shape)[e]
+        result = np.empty((len(rows), subspace.n_vectors))
+        for i, (mean, root) in enumerate(process.beliefs(rows, settings)):
+            residual = targets[i % len(targets)] - loadings @ mean[:size]
+            weights = normal_given(loadings @ root.T[:size], residual[None], rng)[0]
+            result[i] = (mean + weights @ root).reshape(len(settings), -1)[e]
         return result
 
-    def _check_on_grid(self, name: str) -> None:
-        """Refuse to spread a discrepancy that was defined on an operator's values."""
+    def _on_grid(self, name: str) -> bool:
+        """Whether a discrepancy is on the simulator's cells. One that was stated has to be."""
         alignment, model = self.alignment, self._model
         picked = alignment.operator[alignment.fields[name]]
         template = alignment.layout.templates[name]
-        if not (
+        on_grid = (
             name in model.fields
             and template.sizes == model.templates[name].sizes
             and np.array_equal(picked.indices, model.columns(name)[alignment.layout.indices[name]])
-        ):
+        )
+        if not (on_grid or self.process.discrepancy):
             raise ValueError(
                 f"The discrepancy of {name!r} is defined on its operator's values, not on the "
                 'simulator\'s cells. Ask for "observations" or "simulator".'
             )
-
-
-def _given(matrix: Floats, targets: Floats, rng: np.random.Generator) -> Floats:
-    """Standard normal u given each row of `targets` = A u + standard normal noise."""
-    left, spread, right = svd(matrix)
-    prior = rng.standard_normal((len(targets), matrix.shape[1]))
-    residual = targets - prior @ matrix.T - rng.standard_normal(targets.shape)
-    return prior + (residual @ left * (spread / (1 + spread**2))) @ right
+        return on_grid

@@ -14,7 +14,6 @@ from bayes_basis.problem import Domain
 from bayes_basis.problem.domain import POPULATION
 
 _FEWEST_FITS = 0.25  # share of the search's points inside the wall, for it to have searched there
-_ERROR_DRAWS = 4  # from which each starting point picks its errors
 _STRATIFIED = 8192  # draws from the prior, which give each level its share to about 0.005
 _REACH = 7.0  # a normal score near which quantiles are lost to rounding
 _STEP = 1e-4  # for the slope of a quantile function
@@ -61,11 +60,9 @@ class Posterior(Target):
         scores = ndtri(rng.permutation(inside)[: 2 * POPULATION].clip(EDGE, 1 - EDGE))
         if self.size == self.d:
             return scores, searched
-        points = np.repeat(scores, _ERROR_DRAWS if searched else 1, axis=0)
-        points = np.hstack([points, rng.standard_normal((len(points), self.size - self.d))])
-        odds = self.observed.log_likelihood(self.rows(points)) + rng.gumbel(size=len(points))
-        best = odds.reshape(len(scores), -1).argmax(axis=1)
-        return points.reshape(len(scores), -1, self.size)[np.arange(len(scores)), best], searched
+        return np.hstack(
+            [scores, self.observed.problem.fitted_errors.scores(len(scores), rng)]
+        ), searched
 
     def log_density(self, points: Floats) -> Floats:
         return self.observed.log_likelihood(self.rows(points)) - 0.5 * np.sum(points**2, axis=1)

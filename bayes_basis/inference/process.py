@@ -15,8 +15,11 @@ from bayes_basis.basis import Geometry, Span
 from bayes_basis.cov import Cells
 from bayes_basis.data import Alignment, Observations
 from bayes_basis.emulators import Emulator
+from bayes_basis.inference.bias import Bias
 from bayes_basis.inference.unknowns import Unknowns
 from bayes_basis.problem import Problem
+from bayes_basis.problem.belief import Belief
+from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
 from bayes_basis.problem.null import remainder_size
 
 
@@ -31,6 +34,8 @@ class FieldProcess:
         The factors on the coefficients' variances.
     outside
         For each experiment, the variance of o as a multiple of the remainder's.
+    discrepancy
+        What was learned of η, if it was not stated. `alignments` hold only its uncorrelated part.
     """
 
     emulator: Emulator
@@ -39,6 +44,7 @@ class FieldProcess:
     unknowns: Unknowns
     variance_factors: Floats
     outside: Floats
+    discrepancy: LearnedDiscrepancy | None = None
 
     @classmethod
     def of(
@@ -47,20 +53,26 @@ class FieldProcess:
         observations: Observations,
         variance_factors: Floats,
         outside: Floats,
+        discrepancy: LearnedDiscrepancy | None = None,
     ) -> Self:
         experiments, ensemble = observations.experiments(), emulator.ensemble
         settings = np.array([ensemble.space.setting(each) for each, _ in experiments])
         alignments = tuple(each.align(ensemble) for _, each in experiments)
+        if discrepancy is not None:
+            alignments, outside = (
+                tuple(e.alignment for e in discrepancy.unfixed),
+                discrepancy.outside,
+            )
         unknowns = Unknowns.of(observations)
         emulator = emulator.near(observations)
-        return cls(emulator, alignments, settings, unknowns, variance_factors, outside)
+        return cls(emulator, alignments, settings, unknowns, variance_factors, outside, discrepancy)
 
     @classmethod
     def of_problem(cls, problem: Problem) -> Self:
         """The process whose density is the problem's likelihood."""
         corrections = problem.corrections
         factors, outside = np.asarray(corrections.variance_factors), np.asarray(corrections.outside)
-        return cls.of(problem.emulator, problem.observations, factors, outside)
+        return cls.of(problem.emulator, problem.observations, factors, outside, problem.discrepancy)
 
     @cached_property
     def values(self) -> Floats:
@@ -89,6 +101,20 @@ class FieldProcess:
         mean = predictor.means(inputs).reshape(len(rows), len(settings), -1)
         return mean, axes * np.sqrt(variances.clip(0))[..., None, :]
 
+    def beliefs(self, rows: Floats, settings: Floats) -> list[Belief]:
+        """`coefficients`, with the settings end to end."""
+        means, roots = self.coefficients(rows, settings)
+        identity, size = np.eye(means.shape[-1]), means[0].size
+        return [
+            Belief(mean.ravel(), np.einsum("kef,kl->lfek", root, identity).reshape(size, size))
+            for mean, root in zip(means, roots, strict=True)
+        ]
+
+    def bias_given(self, rows: Floats, rng: np.random.Generator) -> Bias | None:
+        """For each row, a draw of the learned discrepancy given z, if there is one."""
+        learned = self.discrepancy
+        return learned and Bias.given(learned, self.beliefs(rows, self.settings), rng)
+
     def outside_variance(self, experiment: int, geometry: Geometry) -> float:
         """The variance of o, as a multiple of W."""
         return self.outside[experiment] * remainder_size(self.emulator.basis.subspace, geometry)
@@ -104,6 +130,7 @@ class FieldProcess:
         basis, parts, start = self.emulator.basis, [], 0
         mean, roots = self.coefficients(rows, self.settings)
         coefficients = mean + np.einsum("rkef,rfk->rek", roots, rng.standard_normal(mean.shape))
+        bias = self.discrepancy and Bias.fresh(self.discrepancy, len(rows), rng)
         for e, alignment in enumerate(self.alignments):
             chosen = cells[(cells >= start) & (cells < start + alignment.size)] - start
             start += alignment.size
@@ -113,6 +140,8 @@ class FieldProcess:
             root = basis.subspace.near_root(columns)
             fields = basis.subspace.reconstruct(columns, coefficients[:, e]) + basis.span.mean[used]
             fields += rng.standard_normal((len(rows), len(root))) @ root
+            if bias:
+                fields += bias.of_experiment(e, used)
             parts.append(fields @ operator[:, used].T)
             for errors, members in self.groups(rows):
                 for name, covariance in alignment.covariances(errors).items():

@@ -14,6 +14,7 @@ from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.unknowns import Unknowns
 from bayes_basis.problem import Problem
+from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
 from bayes_basis.problem.experiment import experiments_of
 from bayes_basis.problem.fingerprint import fingerprint
 
@@ -41,6 +42,8 @@ def record_of(
         {"argument": list(observed.names)},
         {"fingerprint": digest},
     )
+    if problem.discrepancy is not None:
+        record = record.merge(problem.discrepancy.to_dataset(), combine_attrs="override")
     if all(variables):
         return record
     labels = {"chain": np.arange(rows.shape[0]), "draw": np.arange(rows.shape[1])}
@@ -62,7 +65,12 @@ def read_record(
     else:
         rows = _columns(idata, record["variable"].to_numpy().tolist(), name)
     factors, outside = record["variance_factors"].to_numpy(), record["outside"].to_numpy()
-    return FieldProcess.of(emulator, observations, factors, outside), rows
+    learned = None
+    if observations.discrepancy is None:
+        learned = LearnedDiscrepancy.from_dataset(
+            record.to_dataset(), emulator.near(observations), observations
+        )
+    return FieldProcess.of(emulator, observations, factors, outside, learned), rows
 
 
 def _read_old_record(

@@ -79,6 +79,8 @@ class Result:
         self.add("posterior_predictive", {name: process.replicate(rows[chosen], rng, cells)[None]})
         self._records[GROUP + name] = record_of(observed, self.chains.by_chain(rows), variables)
         self._attrs[f"variance_factors_{name}"] = process.variance_factors
+        if (learned := process.discrepancy) is not None:
+            self._records[f"discrepancy_of_{name}"] = learned.report()
         self._attrs[f"n_unused_{name}"] = sum(each.n_unused for each in process.alignments)
         notes = dict.fromkeys(each.unused_note for each in process.alignments)
         if note := " ".join(notes).strip():

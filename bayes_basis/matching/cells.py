@@ -12,11 +12,12 @@ from bayes_basis._messages import check_count
 from bayes_basis._progress import activity
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
-from bayes_basis.emulators import FieldEmulator
+from bayes_basis.emulators import Emulator, FieldEmulator, fit_emulator
 from bayes_basis.matching.cell_rule import CellRule, ObservedValues, Pooling
 from bayes_basis.matching.nroy import NROY
 from bayes_basis.matching.wave import CellWave
 from bayes_basis.problem import Domain, EmptyNROYError
+from bayes_basis.problem.discrepancy.stating import as_stated
 from bayes_basis.problem.domain import POPULATION
 from bayes_basis.problem.problem import check_arguments
 
@@ -40,7 +41,7 @@ def match_cells(
         From `fit_cell_emulator` or `fit_emulator`.
     observations
         For regional summaries, give them an `operator`. An error with a prior takes the largest
-        variance that is credible.
+        variance that is credible. A discrepancy that is left out is learned from the residuals.
     within
         The previous wave's space.
     nth
@@ -68,6 +69,14 @@ def match_cells(
     check_arguments(emulator.ensemble, observations, within)
     _check_options(nth, summary, threshold)
     rng, space = np.random.default_rng(random_seed), emulator.ensemble.space
+    if observations.discrepancy is None:
+        on_basis = (
+            emulator
+            if isinstance(emulator, Emulator)
+            else fit_emulator(emulator.ensemble, observations, rotate=False)
+        )
+        stated = as_stated(on_basis, observations)
+        observations = stated if stated.discrepancy else observations
     rule = CellRule.of(emulator, observations, nth, summary, np.inf)
     if nth > rule.size:
         raise ValueError(f"`nth` must be at most the {rule.size} values compared, but got {nth}.")

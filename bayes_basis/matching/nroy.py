@@ -26,6 +26,7 @@ from bayes_basis.parameters.space import Points
 from bayes_basis.parameters.widening import check_succession, convert, same_prior
 from bayes_basis.problem import Domain, Problem, Rule
 from bayes_basis.problem.coverage import rule_on
+from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
 from bayes_basis.problem.rules import reorder
 from bayes_basis.search.region import Region, Volume
 
@@ -64,6 +65,8 @@ def _summary(nroy: "NROY") -> Summary:
     }
     if nroy.space.constraints:
         facts["constraints"] = names(map(str, nroy.space.constraints))
+    if nroy.discrepancy is not None:
+        facts["discrepancy"] = nroy.discrepancy.sentence
     return Summary(f"NROY space after {count(len(rows), 'wave')}", facts, table, tuple(cautions))
 
 
@@ -110,6 +113,11 @@ class NROY:
     def corrections(self) -> Corrections:
         """How far this wave raised the emulator's variances, and why."""
         return self.problem.corrections
+
+    @property
+    def discrepancy(self) -> LearnedDiscrepancy | None:
+        """What this wave learned of the discrepancy, or None if the observations state one."""
+        return wave.problem.discrepancy if isinstance(wave := self.waves[-1], BasisWave) else None
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:

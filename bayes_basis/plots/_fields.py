@@ -44,7 +44,7 @@ def posterior_fields(
     shown = views(emulator.ensemble.layout, fields, at)
     if n_draws is None:
         n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 60))
-    if not observations.discrepancy:
+    if observations.discrepancy == 0:
         drawn = {"simulator": source.draw("simulator", n_draws, shown)}
     else:
         drawn = source.decompose(n_draws, shown)

@@ -100,7 +100,7 @@ def _multipliers(
 ) -> tuple[float, float]:
     """The factors on every sd, and on the discrepancy's alone, that bring `excess` under 1."""
     emulator, alignment, geometry = experiment.emulator, experiment.alignment, experiment.geometry
-    overall = _least(lambda factor: excess(geometry.scaled(factor)), 1.0)
+    overall = least_factor(lambda factor: excess(geometry.scaled(factor)), 1.0)
     if not alignment.discrepancy:
         return overall, float(np.sqrt(overall**2 - 1))
 
@@ -112,10 +112,10 @@ def _multipliers(
         except ValueError:  # so much discrepancy that the error is lost to rounding
             return np.inf
 
-    return overall, _least(with_discrepancy, overall, largest=1e3 * overall)
+    return overall, least_factor(with_discrepancy, overall, largest=1e3 * overall)
 
 
-def _least(excess: Callable[[float], float], low: float, largest: float = _LARGEST) -> float:
+def least_factor(excess: Callable[[float], float], low: float, largest: float = _LARGEST) -> float:
     """The least factor above `low` that passes, rounded up so that it still does when printed."""
     high = low
     while (value := excess(high)) > 1:

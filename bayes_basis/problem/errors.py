@@ -1,6 +1,6 @@
 """Errors that say no parameters fit, and what would change that."""
 
-from typing import Literal
+from typing import Any, Literal
 
 type Cause = Literal[
     "truncated basis", "ensemble cannot reach", "errors too small", "intervals not met"
@@ -43,10 +43,15 @@ class MismatchError(ValueError):
         Where there is no discrepancy, it is the sd of a new one, as a multiple of the error's.
     detail : str
         Names the targets that are missed, where the observations have names.
+    discrepancy : dict of Covariance, or None
+        One that would fit, by field, to pass to `Observations`.
+    advice : str
+        What was found and what to do about it, where more is known than the cause.
     """
 
     headline = ""
     detail = ""
+    discrepancy: Any = None
 
     def __init__(
         self,
@@ -55,13 +60,18 @@ class MismatchError(ValueError):
         threshold: float,
         error_multiplier: float,
         discrepancy_multiplier: float,
+        advice: str = "",
     ) -> None:
-        super().__init__(cause, implausibility, threshold, error_multiplier, discrepancy_multiplier)
+        multipliers = error_multiplier, discrepancy_multiplier
+        super().__init__(cause, implausibility, threshold, *multipliers, advice)
+        self.advice = advice
         self.cause, self.implausibility, self.threshold = cause, implausibility, threshold
         self.error_multiplier = error_multiplier
         self.discrepancy_multiplier = discrepancy_multiplier
 
     def __str__(self) -> str:
+        if self.advice:
+            return f"Terminal case. {self.advice} {self.detail}".rstrip()
         alone = (
             f"the discrepancy's alone by {self.discrepancy_multiplier:.3g} (if there is none, add "
             "one that many times the error)"

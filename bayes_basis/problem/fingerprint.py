@@ -30,7 +30,7 @@ def fingerprint(emulator: Emulator, observations: Observations) -> str:
         parts += [ensemble.space.setting(controls), aligned.values]
         parts += [aligned.operator.data, aligned.operator.indices]
         parts += [aligned.error, aligned.discrepancy]
-    parts += [list(observations.unknowns())]
+    parts += [list(observations.unknowns()), observations.discrepancy is None]
     digest = hashlib.sha256()
     for piece in _pieces(parts):
         digest.update(piece)

@@ -1,31 +1,205 @@
-"""The misfits as a function of the error terms that have priors."""
+"""The misfits as a function of the error terms that have priors: true everywhere, and quick.
+
+Boxes of growing size surround the errors' best fit. The first time that a value falls in one, it
+is given a table, which is checked against the full calculation. Where no table passes, the misfits
+are worked out in full. So the density does not depend on what was asked of it before.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bayes_basis._types import Floats
+from bayes_basis.basis.theorem import triangularise
+from bayes_basis.problem.error_fit import ErrorFit
+from bayes_basis.problem.experiment import is_sd
 from bayes_basis.problem.mixture import Mixture, Slopes
+from bayes_basis.problem.tables import Box, Table
 
-_STEP = 1e-5  # in the log of an error term: near the cube root of the rounding error
+_TOLERANCE = 2e-3  # in log density, near the mode; far from it, this share of every `_FAR` below
+_FAR = 30.0
+_ALONE = 1e-3  # times the tolerance, for one term alone, where accuracy costs little
+_ACCEPTED = 0.05  # for a table that runs out of terms, as where W is factorised approximately
+_SDS, _WIDEST = 5.0, 1.5  # the first box's half-width: in posterior sds, and at most in logs
+_LEVELS = 7  # boxes, each four times as many sds wide but at most twice as wide in logs
+_WEAK = 0.25  # the sd of a log sd given the others, above which the term is probably minor
+_NUMBERS = 2**24  # in one table (128 MB)
+_STEP = 1e-5  # in the log of a term: near the cube root of the rounding error
+_VAGUE = 1e-6  # an imagined observation of each coefficient, in its spread, keeps pivots positive
+
+
+class _Frame(NamedTuple):
+    """Turns misfits into numbers that add up over independent fields, and back.
+
+    For each node they are the inner products of the vectors and of what `centre` leaves of z, in
+    coordinates where the vectors are orthonormal at the mode.
+    """
+
+    like: Mixture
+    centre: Floats
+    vague: Floats
+    roots: Floats
+    inverses: Floats
+
+    @classmethod
+    def of(cls, mixture: Mixture, centre: Floats, spread: Floats) -> Self:
+        vague = np.diag(_VAGUE / np.where(spread > 0, spread, 1))
+        roots = np.array([triangularise(np.hstack([h.T, vague]))[1] for h in mixture.loadings])
+        like = mixture._replace(bands=np.full(len(roots), len(centre)))
+        return cls(like, centre, vague, roots, np.linalg.inv(roots))
+
+    def encode(self, mixture: Mixture) -> Floats:
+        gaps = mixture.targets - mixture.loadings @ self.centre
+        fields = np.concatenate([gaps[..., None], mixture.loadings @ self.inverses], axis=2)
+        gram, vague = fields.mT @ fields, self.vague @ self.inverses
+        gram[:, 1:, 1:] += vague.mT @ vague
+        # The normaliser rides with the squared norm, as only their sum is of the order of 1.
+        gram[:, 0, 0] += mixture.reconstruction_errors + mixture.normalisers
+        return np.concatenate([gram.ravel(), mixture.normalisers])
+
+    def decode(self, numbers: Floats) -> Mixture:
+        """The inverse of `encode`, which keeps any leading axis."""
+        count, q = self.like.targets.shape
+        gram = numbers[..., :-count].reshape(*numbers.shape[:-1], count, q + 1, q + 1)
+        lower = np.linalg.cholesky(gram[..., :0:-1, :0:-1])[..., ::-1, ::-1].mT
+        gaps = np.linalg.solve(lower.mT, gram[..., 1:, :1])[..., 0]
+        loadings, normalisers = lower @ self.roots, numbers[..., -count:].copy()
+        return self.like._replace(
+            loadings=loadings,
+            targets=gaps + loadings @ self.centre,
+            reconstruction_errors=gram[..., 0, 0] - normalisers - np.sum(gaps**2, axis=-1),
+            normalisers=normalisers,
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class LearnedErrors:
-    """Misfits that are worked out afresh for each value of the errors."""
+    """See `likelihood.Errors`.
 
-    at: Callable[[Floats], Mixture]
+    Attributes
+    ----------
+    exact
+        The misfits in full, at values of the errors by name.
+    probes
+        The coefficients' means and variances at some points, best first, to check tables at.
+    spread
+        Of each coefficient, over the runs.
+    """
+
+    fit: ErrorFit
+    exact: Callable[[dict[str, float]], Mixture]
+    probes: tuple[Floats, Floats]
+    spread: Floats
+
+    def at(self, errors: Floats) -> Mixture:
+        if table := self._table_for(errors):
+            try:
+                return self._frame.decode(table(errors[None, self._firsts])[0])
+            except np.linalg.LinAlgError:
+                pass
+        try:
+            return self.exact(dict(zip(self.fit.names, errors.tolist(), strict=True)))
+        except ValueError:  # The covariance is singular to within rounding, and the density zero.
+            return self._frame.like._replace(normalisers=np.full(len(self._frame.roots), 1e300))
 
     def with_slopes(self, errors: Floats) -> tuple[Mixture, Callable[[Slopes], Floats]]:
-        def chain(slopes: Slopes) -> Floats:
-            def linear(values: Floats) -> float:
-                m = self.at(values)
-                total = np.vdot(slopes.loadings, m.loadings) + np.vdot(slopes.targets, m.targets)
-                return total - slopes.shares @ (m.reconstruction_errors + m.normalisers) / 2
+        """Names that share one term share its slope equally."""
+        tied, positions = self._is_tied(errors), self.fit.positions
+        moves = np.equal.outer(range(len(self._firsts)), positions) if tied else np.eye(len(errors))
+        points = errors * np.exp(_STEP * np.vstack([moves * 1.0, moves * -1.0]))
 
-            steps = np.exp(_STEP * np.eye(len(errors)))
-            rises = [linear(errors * step) - linear(errors / step) for step in steps]
-            return np.array(rises) / (2 * _STEP * errors)
+        def chain(slopes: Slopes) -> Floats:
+            loadings, targets, constants = self._nearby(errors, points)
+            linear = loadings.reshape(len(points), -1) @ slopes.loadings.ravel()
+            linear += targets.reshape(len(points), -1) @ slopes.targets.ravel()
+            above, below = np.split(linear - constants @ slopes.shares / 2, 2)
+            return np.asarray((above - below) / moves.sum(axis=1) @ moves / (2 * _STEP * errors))
 
         return self.at(errors), chain
+
+    def _nearby(self, errors: Floats, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """The loadings, targets and constants at `points`, by the means that `errors` take."""
+        found: Mixture | None = None
+        try:
+            if table := self._table_for(errors):
+                found = self._frame.decode(table(points[:, self._firsts]))
+        except np.linalg.LinAlgError:
+            pass
+        try:
+            if found is None:
+                each = [self.exact(dict(zip(self.fit.names, x, strict=True))) for x in points]
+                found = Mixture(*map(np.array, zip(*each, strict=True)))
+        except ValueError:
+            found = Mixture(*(np.array([part] * len(points)) for part in self._frame.like))
+        return found.loadings, found.targets, found.reconstruction_errors + found.normalisers
+
+    def _is_tied(self, errors: Floats) -> bool:
+        """Whether the names of one term have one value, as they do under its prior."""
+        shared = len(self._firsts) < len(errors)
+        return not shared or bool((errors[self._firsts][self.fit.positions] == errors).all())
+
+    def _table_for(self, errors: Floats) -> Table | None:
+        if not self._is_tied(errors):
+            return None
+        gaps = np.log(errors[self._firsts]) - self.fit.mode
+        inside = ((gaps >= self._reaches[0]) & (gaps <= self._reaches[1])).all(axis=1)
+        if not inside[level := int(inside.argmax())]:
+            return None
+        if level not in self._tables:
+            self._tables[level] = self._build(level)
+        return self._tables[level]
+
+    def _build(self, level: int) -> Table | None:
+        frame, count, mode = self._frame, len(self._firsts), np.exp(self.fit.mode)
+        low, high = mode * np.exp(self._reaches[:, level])
+        best = frame.like.log_density(*self.probes).max()
+
+        def function(values: Floats) -> Floats:
+            return frame.encode(self.exact(self.fit.named(np.log(values))))
+
+        def distance(guess: Floats, exact: Floats) -> float:
+            try:
+                both = [frame.decode(each).log_joint(*self.probes) for each in (guess, exact)]
+            except np.linalg.LinAlgError:
+                return 1e6
+            return float(np.max(np.abs(both[0] - both[1]) / np.maximum((best - both[1]) / _FAR, 1)))
+
+        tolerance = _TOLERANCE * (_ALONE if count == 1 else 1)
+        most = min(20 * count * (count + 3), _NUMBERS // frame.encode(frame.like).size)
+        try:
+            table = Table.fit(
+                function, distance, Box(low, high, mode * self._minor), tolerance, most
+            )
+        except ValueError:
+            return None
+        return table if table.error < _ACCEPTED else None
+
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        """The first name of each distinct term."""
+        return np.unique(self.fit.positions, return_index=True)[1]
+
+    @cached_property
+    def _minor(self) -> np.ndarray:
+        return (self.fit.curvature.diagonal() < _WEAK**-2) & [
+            is_sd(self.fit.names[i]) for i in self._firsts
+        ]
+
+    @cached_property
+    def _reaches(self) -> Floats:
+        """How far each box extends below and above the mode, in logs: (2, levels, terms)."""
+        levels = np.arange(_LEVELS)[:, None]
+        above = np.minimum(_SDS * self.fit.sd * 4.0**levels, _WIDEST * 2.0**levels)
+        ends = self.fit.curves[:, [0, -1]] - self.fit.mode[:, None] + [-1e-3, 1e-3]
+        return np.array([-above * np.where(self._minor, 8, 1), above]).clip(*ends.T)
+
+    @cached_property
+    def _frame(self) -> _Frame:
+        return _Frame.of(self.exact(self.fit.values), self.probes[0][0], self.spread)
+
+    @cached_property
+    def _tables(self) -> dict[int, Table | None]:
+        return {}

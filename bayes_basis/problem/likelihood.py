@@ -47,6 +47,8 @@ class Likelihood:
     ----------
     unknowns
         The priors, or the variables of the user's model, that stand in the errors, by name.
+    credible
+        The node of a learned discrepancy that history matching allows for.
     """
 
     space: ParameterSpace
@@ -54,6 +56,7 @@ class Likelihood:
     controls: Floats
     unknowns: dict[str, Any]
     errors: Errors
+    credible: int = 0
 
     @property
     def has_gradient(self) -> bool:
@@ -68,12 +71,12 @@ class Likelihood:
         return result
 
     def implausibility(self, values: Floats, errors: Floats | None = None) -> Floats:
-        """I(x), under the first node."""
+        """I(x), under the `credible` node."""
         mean, variance = self.moments(values)
         result = np.full(len(values), np.inf)
         for own, mixture in self._mixtures(errors):
             quadratic = mixture.terms(mean[own], variance[own])[0]
-            result[own] = quadratic[:, 0] + mixture.reconstruction_errors[0]
+            result[own] = (quadratic + mixture.reconstruction_errors)[:, self.credible]
         return result
 
     def with_gradient(

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayes_basis._display import Summary, count, names, representations
 from bayes_basis._progress import progress
+from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.selection import RISK
@@ -20,8 +21,13 @@ from bayes_basis.parameters.widening import check_succession
 from bayes_basis.problem.bounds import Bound, check_bound, threshold_of
 from bayes_basis.problem.coverage import check_levels
 from bayes_basis.problem.diagnosis import empty_space, reachable
+from bayes_basis.problem.discrepancy.evidence import Evidence
+from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
+from bayes_basis.problem.discrepancy.learning import Learning, fit_errors
+from bayes_basis.problem.discrepancy.stating import checked_alternatives
 from bayes_basis.problem.domain import POPULATION, Domain, Restriction
-from bayes_basis.problem.experiment import Experiment, credible_errors, experiments_of
+from bayes_basis.problem.error_fit import ErrorFit
+from bayes_basis.problem.experiment import Experiment, experiments_of
 from bayes_basis.problem.fingerprint import fingerprint
 from bayes_basis.problem.learned_errors import LearnedErrors
 from bayes_basis.problem.likelihood import KnownErrors, Likelihood
@@ -33,6 +39,7 @@ from bayes_basis.problem.variance_factors import ceilings, fit_factors
 
 _STARTS = 16  # runs from which a search looks for modes
 _POOLED = 2000  # points of a search that the variance factors are fitted on
+_PROBES = 3  # best fits, and as many runs, at which tables of the learned errors are checked
 
 
 def _summary(problem: "Problem") -> Summary:
@@ -45,6 +52,8 @@ def _summary(problem: "Problem") -> Summary:
         "observed": f"{cells} in {count(len(experiments), 'experiment')}",
         "learned errors": names(problem.observations.unknowns()),
     }
+    if problem.discrepancy is not None:
+        facts["discrepancy"] = problem.discrepancy.sentence
     return Summary("Calibration problem", {**facts, **problem.corrections.summary().facts})
 
 
@@ -61,6 +70,10 @@ class Problem:
         For each credible value of the errors, the experiments. Known errors have one value.
     best_fits : (points, d)
         Prior quantiles at which the search for the best fit ended.
+    discrepancy
+        What was learned of it, if the observations left it out. `alternatives` then allow for it.
+    error_fit
+        The best fit of the errors that have priors, if any have.
     """
 
     emulator: Emulator
@@ -68,6 +81,8 @@ class Problem:
     corrections: Corrections
     alternatives: tuple[tuple[Experiment, ...], ...]
     best_fits: Floats
+    discrepancy: LearnedDiscrepancy | None = None
+    error_fit: ErrorFit | None = None
 
     __repr__, _repr_html_ = representations(_summary)
 
@@ -102,13 +117,58 @@ class Problem:
         check_arguments(emulator.ensemble, observations, within)
         check_bound(bound)
         emulator = emulator.near(observations)
-        alternatives = [
-            experiments_of(emulator, observations.fix(errors))
-            for errors in credible_errors(observations)
-        ]
         domain = Domain(emulator.ensemble.space, within)
         rng = np.random.default_rng(random_seed)
-        return cls.fit(observations, reachable(alternatives, bound), domain, rng)
+        setting_up = cls._learned if observations.discrepancy is None else cls._stated
+        return replace(
+            setting_up(emulator, observations, bound, domain, rng), observations=observations
+        )
+
+    @classmethod
+    def _stated(
+        cls,
+        emulator: Emulator,
+        observations: Observations,
+        bound: Bound,
+        domain: Domain,
+        rng: np.random.Generator,
+    ) -> Self:
+        """`of`, where the discrepancy is stated: check it, and then search."""
+        errors = fit_errors(emulator, observations)
+        alternatives = checked_alternatives(emulator, observations, errors, bound)
+        problem = cls.fit(observations.fix(errors.values), alternatives, domain, rng)
+        return replace(problem, error_fit=errors if errors.names else None)
+
+    @classmethod
+    def _learned(
+        cls,
+        emulator: Emulator,
+        observations: Observations,
+        bound: Bound,
+        domain: Domain,
+        rng: np.random.Generator,
+    ) -> Self:
+        """`of`, where the discrepancy is unknown: search under a first guess, and then learn it."""
+        with small_matrices(emulator.ensemble.n_runs):
+            learning = Learning.start(emulator, observations)
+            errors, first = learning.errors, learning.evidence.widened(learning.first)
+            draft = cls.fit(observations.fix(errors.values), [first], domain, rng)
+
+            def moments(unit: Floats) -> tuple[Floats, Floats]:
+                values = draft.space.from_unit(unit)
+                mean, variance = draft.likelihood.moments(values, independent=True)
+                return mean, variance * joined(draft.misfits).variance_factors
+
+            learned = learning.finish(draft.best_fits, domain.population(POPULATION, rng), moments)
+        (experiments,) = reachable([learned.experiments], bound)
+        outside = np.array([each.null.outside for each in experiments])
+        return replace(
+            draft,
+            corrections=replace(draft.corrections, outside=outside),
+            alternatives=(experiments,),
+            discrepancy=learned,
+            error_fit=errors if errors.names else None,
+        )
 
     @classmethod
     def fit(
@@ -160,8 +220,12 @@ class Problem:
     def fix(self, errors: Mapping[str, float]) -> Self:
         """The problem with numbers for all of its unknown errors, and the same corrections."""
         observations = self.observations.fix(errors)
-        experiments = experiments_of(self.emulator, observations)
-        return replace(self, observations=observations, alternatives=(experiments,))
+        learned = self.discrepancy and self.discrepancy.fix(errors)
+        experiments = (
+            learned.experiments if learned else experiments_of(self.emulator, observations)
+        )
+        fixed = replace(self, observations=observations, alternatives=(experiments,))
+        return replace(fixed, discrepancy=learned, error_fit=None)
 
     def is_of(self, emulator: Emulator, observations: Observations) -> bool:
         """Whether these are the emulator and the observations, or equal copies of them."""
@@ -173,15 +237,38 @@ class Problem:
     @cached_property
     def likelihood(self) -> Likelihood:
         """log p(z | x, errors) on arrays, with its gradient."""
-        unknowns = self.observations.unknowns()
+        unknowns, learned = self.observations.unknowns(), self.discrepancy
+        factors = np.tile(self.corrections.variance_factors, len(self.controls))
+        mixture = learned.mixture({}) if learned else Mixture.of([joined(self.misfits)])
+        errors = KnownErrors(mixture._replace(variance_factors=factors))
+        given = self.space, self.emulator.widened, self.controls, unknowns
+        likelihood = Likelihood(*given, errors, learned.credible if learned else 0)
+        return (
+            replace(likelihood, errors=self._learned_errors(likelihood)) if unknowns else likelihood
+        )
 
-        def at(errors: Floats) -> Mixture:
-            known = self.observations.fix(dict(zip(unknowns, errors, strict=True)))
-            each = enumerate(experiments_of(self.emulator, known))
-            return Mixture.of([joined([self.misfit(e, one.geometry) for e, one in each])])
+    @cached_property
+    def fitted_errors(self) -> ErrorFit:
+        """`error_fit`, worked out now for a problem that was put together without one."""
+        return self.error_fit or fit_errors(self.emulator, self.observations)
 
-        errors = LearnedErrors(at) if unknowns else KnownErrors(Mixture.of([joined(self.misfits)]))
-        return Likelihood(self.space, self.emulator.widened, self.controls, unknowns, errors)
+    def _learned_errors(self, likelihood: Likelihood) -> LearnedErrors:
+        """The misfits at any errors, given a `likelihood` that has them at one value."""
+        emulator, observations, learned = self.emulator, self.observations, self.discrepancy
+        fit, mixture = self.fitted_errors, likelihood.errors.at(np.empty(0))
+        if learned is None:
+            known = experiments_of(emulator, observations.fix(fit.values))
+            evidence = Evidence(known, (), np.asarray(self.corrections.outside))
+            reweigh = evidence.reweigher(experiments_of(emulator, observations))
+
+        def exact(errors: dict[str, float]) -> Mixture:
+            found = learned.mixture(errors) if learned else Mixture.of([reweigh(errors).base])
+            return found._replace(variance_factors=mixture.variance_factors)
+
+        runs = emulator.ensemble.values[:_PROBES, : len(self.space.names)]
+        points = np.vstack([self.space.from_unit(self.best_fits[:_PROBES]), runs])
+        spread = np.tile(emulator.basis.subspace.scores.std(axis=0), len(self.controls))
+        return LearnedErrors(fit, exact, likelihood.moments(points, independent=True), spread)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -120,6 +120,7 @@ def _problem(
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {
+    "Observations": lambda discrepancy, **same: Observations(discrepancy=discrepancy or 0, **same),
     "Span": Span,
     "Kernel": SimpleNamespace,
     "Emulator": _emulator,

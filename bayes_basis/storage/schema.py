@@ -32,6 +32,8 @@ from bayes_basis.parameters.failures import Failures
 from bayes_basis.parameters.joint import Dirichlet, Elliptical, Marginal
 from bayes_basis.parameters.shapes import Shapes
 from bayes_basis.problem import Problem
+from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
+from bayes_basis.problem.error_fit import ErrorFit
 from bayes_basis.problem.experiment import experiments_of
 from bayes_basis.problem.rules import FieldRule, Tolerance
 
@@ -98,6 +100,8 @@ def _errors_of(problem: Problem) -> list[tuple[Any, Any]]:
 def _problem(emulator: Emulator, observations: Any, errors: Any, **rest: Any) -> Problem:
     known = (replace(observations, error=error, discrepancy=other) for error, other in errors)
     alternatives = tuple(experiments_of(emulator, each) for each in known)
+    if (learned := rest.get("discrepancy")) is not None:
+        alternatives = (learned.experiments,)
     return Problem(emulator, observations, alternatives=alternatives, **rest)
 
 
@@ -201,11 +205,19 @@ RECORDS = {
     # Problems and waves
     "Problem": Record(
         Problem,
-        "observations emulator corrections errors best_fits[point,parameter]",
+        "observations emulator corrections errors best_fits[point,parameter] discrepancy error_fit",
         _problem,
         derived="alternatives",
         taken={"errors": _errors_of},
         unlisted="errors",
+    ),
+    "LearnedDiscrepancy": Record(
+        LearnedDiscrepancy,
+        "emulator observations forms[node,features,setting] log_weights[node] shares[node] "
+        "credible white errors outside[experiment] factors[parameter]",
+    ),
+    "ErrorFit": Record(
+        ErrorFit, "names positions[name] curves[term,score] mode[term] curvature[term,other_term]"
     ),
     "Misfit": Record(
         Misfit,

@@ -59,9 +59,12 @@ def _summary(comparison: "MethodComparison") -> Summary:
         shown[f"{name} (90%)"] = low.combine(high, "{} to {}".format).where(low.notna())
     if comparison.refusals:
         shown = pd.concat([table["status"].rename_axis(None), shown], axis=1)
+    learned_ones = comparison.observations["learned"]
     facts = {
         "parameters": names(space.names),
-        "learned": names(comparison.observations["learned"].unknowns()),
+        "learned": names(
+            [*learned_ones.unknowns(), *["discrepancy"] * (learned_ones.discrepancy is None)]
+        ),
         "scored on": count(comparison.n_held_out, "held-out cell"),
     }
     cautions = [
@@ -132,8 +135,8 @@ def compare_methods(
     emulator
     observations
         History matching takes them as they are. A discrepancy with priors is fixed at their
-        medians. A fixed one is learned up to a factor, with a LogNormal(0, 1) prior. If there is
-        none, none is the fixed one, and the learned one is a Matérn process with a wide prior.
+        medians. A fixed one is learned up to a factor, with a LogNormal(0, 1) prior. If it is
+        zero or left out, zero is the fixed one, and the learned one is that of `calibrate`.
     within
         Earlier waves, which may end with this emulator's own.
     held_out
@@ -156,7 +159,7 @@ def compare_methods(
     split = Split.of(observations, ensemble, held_out)
     variants = {
         "fixed": with_fixed_discrepancy(observations),
-        "learned": with_learned_discrepancy(observations, emulator),
+        "learned": with_learned_discrepancy(observations),
     }
     fitter = _Fitter(emulator, within, bound, draws, rng)
     methods: dict[str, tuple[Callable[[Observations], _Fit], Observations]] = {
@@ -267,11 +270,11 @@ def _ranges(space: ParameterSpace, values: Floats) -> dict[str, float]:
 def _scores(
     fit: _Fit, emulator: Emulator, visible: Observations, split: Split, rng: np.random.Generator
 ) -> dict[str, float]:
-    """Every method predicts alike. History matching learns no errors, so it draws their priors."""
+    """Every method predicts alike. History matching takes any learned errors at their best fit."""
     if isinstance(fit.source, NROY):
         process = FieldProcess.of_problem(fit.source.problem)
-        unit = rng.random((len(fit.values), len(process.unknowns.sources)))
-        rows = np.hstack([fit.values, process.unknowns.quantiles(unit)])
+        errors = np.exp(fit.source.problem.fitted_errors.mode)
+        rows = np.hstack([fit.values, np.tile(errors, (len(fit.values), 1))])
     else:
         process, rows = read_record(fit.source, emulator, visible, None)
     return split.scores(process, rng.permutation(rows)[:_PREDICTIONS], rng)

@@ -21,6 +21,7 @@ from bayes_basis.emulators.groups import assign_folds, find_groups
 from bayes_basis.parameters.spread import CONSTRAINED, contraction
 from bayes_basis.problem import Domain, Problem
 from bayes_basis.problem.bounds import Bound, check_bound, reconstruction_ratio
+from bayes_basis.problem.discrepancy.stating import as_stated
 from bayes_basis.problem.experiment import Experiment
 from bayes_basis.problem.null import NullDistribution
 
@@ -116,7 +117,7 @@ def rehearse(
     ensemble
     observations
         Give the observed cells and the errors, with any unknowns at their prior medians. Their
-        values play no part.
+        values serve only to learn a discrepancy that is left out, which each case then has.
     test
         Runs to stand in for the observations. By default each fifth of `ensemble` does in turn,
         with the emulator refitted to the rest, so the figures are a little pessimistic.
@@ -129,6 +130,8 @@ def rehearse(
     check_bound(bound)
     rng = np.random.default_rng(random_seed)
     experiment = observations.first_experiment()
+    if experiment.discrepancy is None:
+        experiment = as_stated(fit_emulator(ensemble, experiment, rotate=False), experiment)
     splits = list(_splits(ensemble, test, n_cases, rng))
 
     def trials() -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:

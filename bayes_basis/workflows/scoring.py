@@ -106,8 +106,8 @@ class Split:
         draws = np.empty((len(rows), hidden.sum()))
         for errors, members in process.groups(rows):
             factors = [each.factor(errors) for each in process.alignments]
-            (simulator,) = conditioner.draw(["simulator"], rows[members], errors, factors, rng)
-            fields, covariances = whole.observe(simulator).copy(), seen.covariances(errors)
+            simulator, _, learned = conditioner.smooth_parts(rows[members], errors, factors, rng)
+            fields, covariances = whole.observe(simulator + learned), seen.covariances(errors)
             for name, w in covariances.items():
                 fields[:, whole.fields[name]] += w.sample(whole.cells(name), len(members), rng)
             solved = factors[e].solve(seen.values - fields[:, ~hidden])

@@ -22,7 +22,7 @@ REFUSALS = (ValueError, bb.SamplingError)
 
 def perfect_observations(z: xr.DataArray, sd: float) -> bb.Observations:
     """Return observations with white noise, of a simulator that is declared perfect."""
-    return bb.Observations(z, bb.cov.WhiteNoise(sd=sd))
+    return bb.Observations(z, bb.cov.WhiteNoise(sd=sd), discrepancy=0)
 
 
 def labelled(problem: Problem, outputs: Floats) -> xr.DataArray:

@@ -1,5 +1,7 @@
 """Univariate implausibilities against dense formulas, and the truth among many cells."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -55,8 +57,8 @@ def test_the_default_keeps_the_truth_where_three_does_not(emulator):
 
 def test_an_empty_space_gives_a_multiplier_that_resolves_it(emulator):
     with pytest.raises(bb.EmptyNROYError) as caught:
-        bb.match_cells(emulator, observe(0, sd=0.02), threshold=5)
-    wider = observe(0, sd=0.02 * caught.value.error_multiplier)
+        bb.match_cells(emulator, replace(observe(0, sd=0.02), discrepancy=0), threshold=5)
+    wider = replace(observe(0, sd=0.02 * caught.value.error_multiplier), discrepancy=0)
     assert 3 < caught.value.error_multiplier < 5
     assert bb.match_cells(emulator, wider, threshold=5).threshold == 5
 

@@ -72,7 +72,7 @@ def test_the_pragmatic_bound_is_the_maximum_in_equation_18():
     patterns = rng.normal(size=(2, 400))
     outputs = (design.to_numpy() + rng.normal(0, 0.01, (40, 2))) @ patterns
     ensemble = bb.Ensemble(design, outputs, priors={"a": (0, 1), "b": (0, 1)})
-    observations = bb.Observations([0.4, 0.6] @ patterns, error=bb.cov.WhiteNoise(sd=0.1))
+    observations = bb.Observations([0.4, 0.6] @ patterns, bb.cov.WhiteNoise(sd=0.1), 0)
     emulator = bb.fit_emulator(ensemble, observations, n_vectors=2, method="paper")
     nroy = bb.history_match(emulator, observations, bound="pragmatic")
 
@@ -87,7 +87,7 @@ def test_an_exact_emulator_gets_the_chi_squared_ellipse():
     rng, priors = np.random.default_rng(0), {"a": (0, 1), "b": (0, 1)}
     design, patterns = bb.design(priors, 20, random_seed=0), rng.normal(size=(2, 30))
     ensemble = bb.Ensemble(design, design.to_numpy() @ patterns, priors=priors)
-    observations = bb.Observations([0.5, 0.5] @ patterns, error=bb.cov.WhiteNoise(sd=0.2))
+    observations = bb.Observations([0.5, 0.5] @ patterns, bb.cov.WhiteNoise(sd=0.2), 0)
     nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations)
     area = np.pi * stats.chi2.ppf(0.995, 2) * 0.2**2 / np.sqrt(np.linalg.det(patterns @ patterns.T))
     assert nroy.fraction == pytest.approx(area, rel=0.1)
@@ -108,12 +108,13 @@ def test_an_outlying_truth_survives_where_the_papers_recipe_fails(seed):
 
 def test_understated_errors_are_named_and_the_multiplier_resolves_them(bump):
     with pytest.raises(bb.TerminalCaseError, match="larger than stated") as caught:
-        bb.history_match(bump.emulator, bump.observe(sd=bump.sd / 10))
+        bb.history_match(bump.emulator, bump.observe(sd=bump.sd / 10, discrepancy=0))
     error = pickle.loads(pickle.dumps(caught.value))
     assert error.cause == "errors too small"
     assert error.reconstruction_error > error.threshold
     assert 6 < error.error_multiplier < 10
-    bb.history_match(bump.emulator, bump.observe(sd=bump.sd / 10 * error.error_multiplier))
+    wider = bump.observe(sd=bump.sd / 10 * error.error_multiplier, discrepancy=0)
+    bb.history_match(bump.emulator, wider)
 
 
 def test_a_foreign_pattern_is_named_and_the_discrepancy_multiplier_is_the_least(bump):
@@ -135,9 +136,9 @@ def test_a_foreign_pattern_is_named_and_the_discrepancy_multiplier_is_the_least(
 def test_a_truth_beyond_the_priors_leaves_nothing(bump):
     field = bump.field(tilt=2.5)
     with pytest.raises(bb.EmptyNROYError, match="widen the priors") as caught:
-        bb.history_match(bump.emulator, bump.observe(field))
+        bb.history_match(bump.emulator, bump.observe(field, discrepancy=0))
     assert caught.value.implausibility > caught.value.threshold
-    wider = bump.observe(field, sd=bump.sd * caught.value.error_multiplier)
+    wider = bump.observe(field, sd=bump.sd * caught.value.error_multiplier, discrepancy=0)
     assert bb.history_match(bump.emulator, wider).fraction > 0
 
 
@@ -147,7 +148,9 @@ def test_unknown_errors_keep_what_any_credible_setting_keeps(bump):
 
     unknown = observe(pm.Uniform.dist(0.01, 0.1), pm.Uniform.dist(0.05, 0.5))
     nroy = bb.history_match(bump.emulator, unknown)
-    for sd, length in [(0.02, 0.07), (0.09, 0.1), (0.09, 0.45)]:
+    # The observations have no discrepancy, so they leave only a small one credible.
+    assert nroy.fraction < bb.history_match(bump.emulator, observe(0.09, 0.1)).fraction / 2
+    for sd, length in [(0.01, 0.07), (0.012, 0.1), (0.012, 0.45)]:
         known = bb.history_match(bump.emulator, observe(sd, length))
         assert nroy.contains(known.sample(300, random_seed=0)).all()
     assert nroy.fraction < 0.3

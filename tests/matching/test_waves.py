@@ -67,4 +67,6 @@ def test_a_rehearsal_covers_and_finds_what_cannot_be_constrained(bump):
 def test_a_rehearsal_exposes_the_papers_recipe(bump):
     test = bump.run(bb.design(bump.priors, 20, random_seed=5))
     options = {"test": test, "method": "paper", "bound": "field", "random_seed": 0}
-    assert bb.rehearse(bump.ensemble, bump.observe(sd=0.01), **options).ruled_out > 0.5
+    assert (
+        bb.rehearse(bump.ensemble, bump.observe(sd=0.01, discrepancy=0), **options).ruled_out > 0.5
+    )

@@ -101,7 +101,7 @@ def test_the_reconstruction_is_the_least_squares_fit(toy):
 
 
 def test_the_terminal_case_lies_above_the_bound(toy):
-    far = bb.Observations(toy.observations.values + 3, toy.observations.error)
+    far = bb.Observations(toy.observations.values + 3, toy.observations.error, 0)
     with pytest.raises(bb.TerminalCaseError):
         bb.history_match(toy.emulator, far)
     for observations, terminal in [(far, True), (toy.observations, False)]:

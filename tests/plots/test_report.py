@@ -56,7 +56,7 @@ def test_only_parameters_that_narrowed_are_learned(toy):
 
 
 def test_a_lax_bound_does_not_hide_that_the_simulator_cannot_reach(toy):
-    far = bb.Observations(toy.observations.values + 3, toy.observations.error)
+    far = bb.Observations(toy.observations.values + 3, toy.observations.error, 0)
     assert _verdict.reach(bb.history_match(toy.emulator, far, bound=1e9)).short == "No"
     assert (
         _verdict.reach(bb.history_match(toy.emulator, toy.observations, bound=1e9)).tone == "good"

@@ -45,8 +45,19 @@ def dense():
     return dense_log_density
 
 
+@pytest.fixture(scope="session")
+def moments():
+    return dense_moments
+
+
 def dense_log_density(problem, values, errors=None, beta=1.0):
     """log N(z; m, V + (W + what is not emulated) / beta) at one point."""
+    residual, total = dense_moments(problem, values, errors, beta)
+    return multivariate_normal(cov=total).logpdf(residual)
+
+
+def dense_moments(problem, values, errors=None, beta=1.0):
+    """z − m, and its covariance without any learned discrepancy."""
     emulator, space = problem.emulator, problem.space
     span, subspace = emulator.basis.span, emulator.basis.subspace
     inputs = np.vstack([space.inputs(values[None], each) for each in problem.controls])
@@ -61,11 +72,15 @@ def dense_log_density(problem, values, errors=None, beta=1.0):
         _, spread, axes = np.linalg.svd(np.linalg.solve(lower, rows.T).T, full_matrices=False)
         inside = axes[spread > 1e-13 * spread[0]] @ lower.T
         trace = np.sum(np.linalg.solve(lower, root.T) ** 2)
-        outside = problem.corrections.outside[e] * trace / max(len(w) - len(inside), 1)
+        outside = (
+            (problem.discrepancy or problem.corrections).outside[e]
+            * trace
+            / max(len(w) - len(inside), 1)
+        )
         blocks.append(w + root.T @ root + outside * (w - inside.T @ inside))
         vectors.append(subspace.weights @ rows)
         residuals.append(aligned.values - aligned.observe(span.mean) - means[e] @ vectors[e])
     pairs = list(enumerate(vectors))
     total = np.block([[a.T * covariance[:, e, f] @ b for f, b in pairs] for e, a in pairs])
     total += block_diag(*blocks) / beta
-    return multivariate_normal(cov=total).logpdf(np.concatenate(residuals))
+    return np.concatenate(residuals), total

@@ -148,13 +148,13 @@ def test_names_that_clash_or_that_netcdf_refuses(again):
 
 def test_a_matrix_of_errors_is_stored_once_for_all_its_alternatives(tmp_path):
     smooth = cov.Matern32(sd=0.1, lengthscale={"x": pm.Uniform.dist(0.2, 0.8)})
-    observations = bb.Observations(OUTPUTS[0], cov.Matrix(0.01 * np.eye(6)) + smooth)
+    observations = bb.Observations(OUTPUTS[0], cov.Matrix(0.01 * np.eye(6)) + smooth, 0)
     problem = bb.Problem.of(bb.fit_emulator(bb.Ensemble(DESIGN, OUTPUTS, RANGES)), observations)
     bb.save(problem, tmp_path / "a.nc")
     tree, loaded = xr.load_datatree(tmp_path / "a.nc"), bb.load(tmp_path / "a.nc")
     assert sum(v.shape == (6, 6) for node in tree.subtree for v in node.data_vars.values()) == 1
     before, after = ([e.geometry.log_det for (e,) in p.alternatives] for p in (problem, loaded))
-    assert before == after and len(set(after)) == 7
+    assert before == after and len(set(after)) == 3
 
 
 def test_controls_and_separate_cell_processes(again):

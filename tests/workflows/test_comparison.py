@@ -1,7 +1,6 @@
 import io
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -46,7 +45,7 @@ def agreeing(linear):
 
 @pytest.fixture(scope="module")
 def biased(linear):
-    observations = bb.Observations(observed(np.cos(11 * X)), NOISE)
+    observations = bb.Observations(observed(np.cos(11 * X)), NOISE, discrepancy=0)
     return bb.compare_methods(linear, observations, held_out=0, random_seed=0)
 
 
@@ -137,25 +136,7 @@ def test_a_learned_discrepancy_is_fixed_at_its_medians(linear):
     observations = bb.Observations(observed(), bb.cov.WhiteNoise(sd=pm.Gamma.dist(2, 9)), learned)
     fixed = with_fixed_discrepancy(observations)
     assert list(fixed.unknowns()) == ["error_sd"] and fixed.discrepancy.sd == pytest.approx(0.05)
-    assert with_learned_discrepancy(observations, linear) is observations
-
-
-def test_the_default_discrepancy_follows_each_fields_coordinates():
-    design, rng = bb.design(PRIORS, 12, random_seed=0), np.random.default_rng(0)
-    coords = {"time": pd.date_range("2000", periods=6), "site": list("abcde")}
-    coords |= {name: ("cell", rng.random(7)) for name in ("lon", "lat")}
-    shapes = {"series": ("time", 6), "sites": ("site", 5), "map": ("cell", 7)}
-    fields = {
-        k: (("run", d), design.to_numpy() @ rng.random((2, n))) for k, (d, n) in shapes.items()
-    }
-    outputs = xr.Dataset(fields, coords)
-    emulator = bb.fit_emulator(bb.Ensemble(design, outputs, priors=PRIORS))
-    learned = with_learned_discrepancy(bb.Observations(outputs.isel(run=0), NOISE), emulator)
-    parts = {name: each.covariance for name, each in learned.discrepancy.items()}
-    assert parts["series"].lengthscale == {"time": pytest.approx(1.0)}
-    assert set(parts["map"].lengthscale) == {"lon", "lat"}
-    assert isinstance(parts["sites"], bb.cov.WhiteNoise)
-    assert len({id(prior) for prior in learned.unknowns().values()}) == 1
+    assert with_learned_discrepancy(observations) is observations
 
 
 @given(st.floats(0, 0.5), st.sampled_from(["reversed", "plain", "dataset"]))
@@ -206,13 +187,3 @@ def test_scores_match_those_of_a_normal_forecast(sd):
         assert scores["coverage"] == pytest.approx(0.9, abs=0.01)
     else:
         assert scores["coverage"] < 0.5
-
-
-def test_the_default_discrepancy_of_a_large_map_is_quick_to_factorise():
-    design, axis = bb.design(PRIORS, 10, random_seed=0), np.linspace(0, 1, 50)
-    maps = design.to_numpy() @ np.array([np.outer(axis, axis), np.eye(50)]).reshape(2, -1)
-    outputs = xr.DataArray(maps.reshape(10, 50, 50), {"y": axis, "x": axis}, ("run", "y", "x"))
-    emulator = bb.fit_emulator(bb.Ensemble(design, outputs, priors=PRIORS))
-    learned = with_learned_discrepancy(bb.Observations(outputs[0], NOISE), emulator)
-    assert list(learned.unknowns()) == ["discrepancy_output_sd"]
-    assert learned.align(emulator.ensemble).factor().method == "Kronecker"

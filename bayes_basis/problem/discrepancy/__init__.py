@@ -1,0 +1,1 @@
+"""The discrepancy that nobody stated: a family of Gaussian processes, averaged over."""

@@ -1,0 +1,226 @@
+"""One pass over an experiment's cells: inner products of the runs, z and the features."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
+
+from bayes_basis._batches import batches
+from bayes_basis._types import Bools, Floats, Ints
+from bayes_basis.basis import Geometry, Span
+from bayes_basis.cov import Factor
+from bayes_basis.cov.factors.base import Diagonal
+from bayes_basis.data.lazy import is_lazy
+from bayes_basis.problem.discrepancy.features import Features
+from bayes_basis.problem.experiment import Experiment
+
+_HELD = 2**25  # numbers (256 MB) of whole fields at a time, where the errors are correlated
+
+
+class _Reader:
+    """Weighted sums of a span's fields, at some of the `wanted` cells.
+
+    Runs that are not in memory are read by blocks of cells, once if they are asked for in order.
+    """
+
+    def __init__(self, span: Span, weights: Floats, wanted: Bools) -> None:
+        self._span, self._weights, self._wanted = span, weights, wanted
+        self._blocks: Iterator[Floats] = iter(())
+        self._start = self._stop = len(wanted)
+        self._cells, self._held = np.empty(0, np.intp), np.empty((len(weights), 0))
+
+    def __call__(self, columns: Ints) -> Floats:
+        span, first, last = self._span, columns[0], columns[-1]
+        if not is_lazy(span.runs):
+            cells = slice(first, last + 1) if last - first + 1 == len(columns) else columns
+            runs = span.runs[:, cells] - span.mean[cells]
+            return self._weights @ np.vstack([runs, span.patterns[:, cells]])
+        if first < self._start:
+            self._blocks, self._stop = span.blocks(partial(np.matmul, self._weights)), 0
+            self._cells, self._held = self._cells[:0], self._held[:, :0]
+        self._start, kept = first, self._cells >= first
+        cells, parts = [self._cells[kept]], [self._held[:, kept]]
+        while self._stop <= last:
+            block = next(self._blocks)
+            own = np.arange(self._stop, self._stop + block.shape[1])
+            kept, self._stop = self._wanted[own] & (own >= first), self._stop + len(own)
+            cells.append(own[kept])
+            parts.append(block[:, kept])
+        self._cells, self._held = np.concatenate(cells), np.hstack(parts)
+        return self._held[:, self._cells.searchsorted(columns)]
+
+    def __reduce__(self) -> tuple[type, tuple[Span, Floats, Bools]]:
+        return _Reader, (self._span, self._weights, self._wanted)
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """The r axes of an experiment's geometry, the part of z outside them, then some features."""
+
+    experiment: Experiment
+    features: Sequence[Features]
+
+    @property
+    def count(self) -> int:
+        return int(self._ends[-1])
+
+    def rows(self, name: str) -> Ints:
+        """Those that are not zero throughout the observed field `name`."""
+        ends = self._ends
+        return np.r_[: ends[0], *(slice(ends[g], ends[g + 1]) for g in self._touched[name])]
+
+    def gram(self, name: str, factor: Factor) -> Floats:
+        """The inner products of those `rows` over that field, under its `factor`."""
+        alignment, count = self.experiment.alignment, len(self.rows(name))
+        part, used = alignment.fields[name], [self.features[g] for g in self._touched[name]]
+        fields = partial(self._at, used)
+        given = alignment.operator[part], alignment.values[part], len(self._axes)
+        return _gram(partial(_observed, fields, count, *given), count, factor)
+
+    def _at(self, features: Sequence[Features], columns: Ints) -> Floats:
+        """The axes, the point among them nearest to z, and `features`, at some cells of a run."""
+        mean, inside = self.experiment.emulator.basis.span.mean, self._reader(columns)
+        parts = [inside, mean[columns] + self.experiment.geometry.observed @ inside]
+        for each in features:
+            places = each.columns.searchsorted(columns).clip(max=len(each.columns) - 1)
+            parts.append(each.at(places) * (each.columns[places] == columns))
+        return np.vstack(parts)
+
+    @cached_property
+    def _reader(self) -> "_Reader":
+        span, wanted = self.experiment.emulator.basis.span, ~self.experiment.alignment.unobserved
+        return _Reader(span, self._axes, wanted)
+
+    @cached_property
+    def _axes(self) -> Floats:
+        """As weights on the span's fields."""
+        return np.linalg.pinv(self.experiment.geometry.rows, rcond=1e-14)
+
+    @cached_property
+    def _ends(self) -> Ints:
+        return np.cumsum([len(self._axes) + 1, *(each.count for each in self.features)])
+
+    @cached_property
+    def _touched(self) -> dict[str, list[int]]:
+        """For each observed field, the features of the simulator's fields that it is made from."""
+        alignment = self.experiment.alignment
+        used = {name: alignment.operator[part].indices for name, part in alignment.fields.items()}
+        return {
+            name: [g for g, each in enumerate(self.features) if np.isin(cells, each.columns).any()]
+            for name, cells in used.items()
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """Inner products of an experiment's `Fields` under W⁻¹.
+
+    Attributes
+    ----------
+    gram
+    leftovers
+        For each observed field, the squared norm of what the runs and the features together leave
+        of z, its degrees of freedom, and the mean of the diagonal of W⁻¹.
+    """
+
+    gram: Floats
+    leftovers: dict[str, tuple[float, int, float]]
+
+    @classmethod
+    def measure(cls, experiment: Experiment, features: Sequence[Features]) -> Self:
+        alignment, fields = experiment.alignment, Fields(experiment, features)
+        r, leftovers = len(experiment.geometry.observed), {}
+        gram = np.zeros((fields.count, fields.count))
+        for name, covariance in alignment.covariances().items():
+            factor = covariance.factor(alignment.cells(name))
+            gram[np.ix_(*[fields.rows(name)] * 2)] += (own := fields.gram(name, factor))
+            probe = factor.whiten(np.random.default_rng(0).choice([-1.0, 1.0], factor.size))
+            leftovers[name] = *_leftover(own, r, factor.size), float(probe @ probe / factor.size)
+        return cls(gram, leftovers)
+
+    def geometry(self, base: Geometry, root: Floats) -> Geometry:
+        """The geometry once the features' weights, of covariance `root rootᵀ`, count as error."""
+        r = base.rows.shape[1]
+        gram, log_det = marginalised(self.gram, r + 1, root)
+        lower = firm_cholesky(gram)
+        observed = base.observed @ lower[:r, :r] + lower[r, :r]
+        outside = lower[r, r] ** 2 * bool(base.n_outside)
+        rows = base.rows @ lower[:r, :r]
+        return Geometry(rows, observed, outside, base.size, base.log_det + log_det)
+
+
+def marginalised(gram: Floats, kept: int, root: Floats) -> tuple[Floats, float]:
+    """The inner products of the first `kept` fields once the others join the error.
+
+    Their weights have the covariance `root rootᵀ`. Also returns what that adds to log|W|.
+    """
+    if not root.size:
+        return gram[:kept, :kept], 0.0
+    lower = firm_cholesky(root.T @ gram[kept:, kept:] @ root + np.eye(root.shape[1]))
+    taken = solve_triangular(lower, root.T @ gram[kept:, :kept], lower=True, check_finite=False)
+    return gram[:kept, :kept] - taken.T @ taken, 2 * float(np.log(lower.diagonal()).sum())
+
+
+def firm_cholesky(gram: Floats) -> Floats:
+    """The lower root of a matrix that rounding may have left short of positive definite."""
+    try:
+        return np.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
+        scale = np.sqrt(np.abs(gram.diagonal()).clip(1e-14))
+        values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
+        upper = np.linalg.qr((vectors * np.sqrt(values.clip(1e-14))).T * scale, mode="r")
+        return np.asarray(upper.T * np.sign(upper.diagonal()))
+
+
+def _observed(
+    fields: Callable[[Ints], Floats],
+    count: int,
+    operator: sparse.csr_array,
+    values: Floats,
+    r: int,
+    part: slice,
+) -> Floats:
+    """The `count` fields of `Products`, at some of the observations."""
+    operator = operator[part]
+    columns = np.unique(operator.indices)
+    if len(columns) == operator.shape[0] == operator.nnz and (operator.data == 1).all():
+        result = fields(columns)
+        if not np.array_equal(columns, operator.indices):
+            result = result[:, columns.searchsorted(operator.indices)]
+    else:
+        pieces = (columns[piece] for piece in batches(len(columns), count))
+        result = sum(fields(piece) @ operator[:, piece].T for piece in pieces)
+    result[r] = values[part] - result[r]
+    return result
+
+
+def _gram(observe: Callable[[slice], Floats], count: int, factor: Factor) -> Floats:
+    """Inner products under W⁻¹ of `count` fields, in memory that does not grow with both sizes."""
+    pieces = batches(factor.size, 4 * count)
+    if isinstance(factor, Diagonal):
+        whitened = (observe(piece) / factor.sd[piece] for piece in pieces)
+        return sum((each @ each.T for each in whitened), np.zeros((count, count)))
+    if count * factor.size <= _HELD:
+        whole = factor.whiten(np.hstack([observe(piece) for piece in pieces]))
+        return whole @ whole.T
+    gram = np.zeros((count, count))
+    for rows in batches(count, factor.size, 2 * _HELD):
+        solved = factor.solve(np.hstack([observe(piece)[rows].copy() for piece in pieces]))
+        gram[rows] = sum(solved[:, piece] @ observe(piece).T for piece in pieces)
+    return (gram + gram.T) / 2
+
+
+def _leftover(gram: Floats, r: int, size: int) -> tuple[float, int]:
+    """The least-squares residual of field `r` on all the others, and its degrees of freedom."""
+    others = np.delete(np.arange(len(gram)), r)
+    scale = np.sqrt(gram.diagonal()[others]).clip(1e-6)
+    scaled = gram[np.ix_(others, others)] / np.outer(scale, scale)
+    lower, pivots, rank, _ = dpstrf(scaled, 1e-10, lower=1)
+    target = (gram[others, r] / scale)[pivots[:rank] - 1]
+    taken = solve_triangular(lower[:rank, :rank], target, lower=True) if rank else target
+    return float(gram[r, r] - taken @ taken), size - rank

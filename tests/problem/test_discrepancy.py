@@ -1,0 +1,176 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
+
+import bayes_basis as bb
+from bayes_basis.inference.conditioning import Conditioner
+from bayes_basis.inference.process import FieldProcess
+from bayes_basis.problem import Problem
+from benchmarks import discrepancy as study
+
+TRUTH = np.array([1.1, 1.4])
+NOISE = bb.cov.WhiteNoise(sd=0.05)
+
+
+def noisy(field, sd=0.05, seed=0):
+    return field + np.random.default_rng(seed).normal(0, sd, field.shape)
+
+
+def bias_covariances(learned, e=None):
+    """For each node, between the cells of all the experiments, by the definition."""
+    evidence, cells = learned.evidence, np.arange(learned.emulator.ensemble.layout.size)
+    for node in learned.nodes:
+        root = evidence.root(node)
+        fields = np.hstack([learned.fields((each @ root).T, cells) for each in evidence.mixings])
+        yield fields.T @ fields
+
+
+@pytest.fixture(scope="module", params=["one", "three", "learned sd"])
+def problem(request, emulator, controlled, simulate):
+    z, settings = simulate(*TRUTH), None
+    if request.param == "three":
+        emulator, settings = controlled
+        z = xr.concat([simulate(*TRUTH, load) for load in settings["load"]], "experiment")
+    error = NOISE
+    if request.param == "learned sd":
+        error = bb.cov.WhiteNoise(sd=pm.LogNormal.dist(np.log(0.1), 1))
+    z = noisy(z + 0.1 * np.cos(11 * z["time"]))
+    return Problem.of(emulator, bb.Observations(z, error, settings=settings))
+
+
+def test_the_likelihood_is_the_dense_mixture(problem, moments):
+    errors = dict.fromkeys(problem.likelihood.unknowns, 0.06)
+    residual, total = moments(problem, TRUTH, errors)
+    logs = [
+        multivariate_normal(cov=total + each).logpdf(residual)
+        for each in bias_covariances(problem.discrepancy)
+    ]
+    found = problem.log_likelihood({"a": TRUTH[0], "b": TRUTH[1], **errors})
+    assert found == pytest.approx(logsumexp(logs + problem.discrepancy.log_weights), abs=1e-3)
+    assert problem.discrepancy.probability > 0.99
+
+
+def test_draws_of_the_bias_have_the_dense_mean_and_sd(problem, moments):
+    learned, count = problem.discrepancy, 600
+    residual, total = moments(problem, TRUTH, learned.errors)
+    means, variances, logs = [], [], []
+    for each in bias_covariances(learned):
+        gain = np.linalg.solve(total + each, each).T
+        means.append(gain @ residual), variances.append((each - gain @ each).diagonal())
+        logs.append(multivariate_normal(cov=total + each).logpdf(residual))
+    shares = softmax(logs + learned.log_weights)
+    mean = shares @ means
+    sd = np.sqrt(shares @ (variances + np.square(means)) - mean**2)
+
+    process = FieldProcess.of_problem(problem)
+    factors = [each.factor(learned.errors) for each in process.alignments]
+    rows, conditioner = np.tile(TRUTH, (count, 1)), Conditioner(process, process.settings[0])
+    given = rows, learned.errors, factors, np.random.default_rng(0)
+    (drawn,) = conditioner.draw(["discrepancy"], *given)
+    assert np.abs((drawn.mean(axis=0) - mean[:40]) / sd[:40]).max() < 4 / np.sqrt(count)
+    np.testing.assert_allclose(drawn.std(axis=0), sd[:40], rtol=0.15)
+
+
+def test_a_saved_problem_gives_the_same_likelihood(problem, tmp_path):
+    point = {"a": 1.0, "b": 1.5} | dict.fromkeys(problem.likelihood.unknowns, 0.06)
+    bb.save(problem, tmp_path / "problem.nc")
+    loaded = bb.load(tmp_path / "problem.nc")
+    assert loaded.log_likelihood(point) == pytest.approx(problem.log_likelihood(point), abs=1e-5)
+    pd.testing.assert_frame_equal(loaded.discrepancy.table, problem.discrepancy.table)
+
+
+@pytest.fixture(scope="module")
+def plane():
+    setting, rng = study.plane((30, 24)), np.random.default_rng(3)
+    truth, field = setting.truth(rng)
+    bias = study.smooth(field, rng)
+    return setting.emulator, pd.Series(truth), field, 0.05 * bias / np.sqrt(np.mean(bias**2))
+
+
+def draws(emulator, observations):
+    idata = bb.calibrate(emulator, observations, draws=250, random_seed=0)
+    return idata, idata["posterior"].to_dataset().to_dataframe()
+
+
+def test_a_bias_is_measured_and_widens_the_posterior_enough(plane):
+    emulator, truth, field, bias = plane
+    observations = bb.Observations(noisy(field + bias).where(field["x"] < 0.85), NOISE)
+    idata, table = draws(emulator, observations)
+    assert (abs(table.mean() - truth) < 3 * table.std()).all()
+    report = idata["discrepancy_of_z"]
+    assert 0.025 < report["sd"].item() < 0.1
+    assert (report["widening"] > 3).all()
+    forecast = bb.PosteriorFields(idata, emulator, observations).predict("reality", 60)
+    scores = (forecast.mean - field - bias) / forecast.sd
+    assert 0.4 < float(np.sqrt((scores**2).mean())) < 1.6
+
+
+def test_no_bias_costs_little(plane):
+    emulator, _, field, _ = plane
+    observations = bb.Observations(noisy(field), NOISE)
+    perfect = draws(emulator, replace(observations, discrepancy=0))[1]
+    assert (draws(emulator, observations)[1].std() / perfect.std()).median() < 1.25
+
+
+def test_a_learned_white_sd_does_not_hide_a_bias(plane):
+    emulator, truth, field, bias = plane
+    error = bb.cov.WhiteNoise(sd=pm.HalfNormal.dist(0.3))
+    observations = bb.Observations(noisy(field + 2 * bias), error)
+    table = draws(emulator, observations)[1]
+    truth = pd.concat([truth, pd.Series({"error_sd": 0.05})])
+    assert (abs(table.mean() - truth) < 3 * table.std()).all()
+    with pytest.raises(bb.TerminalCaseError, match="pattern"):
+        bb.history_match(emulator, replace(observations, discrepancy=0))
+
+
+def test_a_wrong_statement_is_refused_with_a_covariance_that_fits(plane):
+    emulator, truth, field, bias = plane
+    z = noisy(field + 0.5 * bias)
+    with pytest.raises(bb.TerminalCaseError, match="pass discrepancy=") as caught:
+        bb.history_match(emulator, bb.Observations(z, NOISE, 0))
+    pasted = eval(str(caught.value).split("pass discrepancy=")[1])
+    for discrepancy in (pasted, caught.value.discrepancy):
+        nroy = bb.history_match(emulator, bb.Observations(z, NOISE, discrepancy))
+        assert nroy.contains(truth.to_dict())
+
+
+def test_noise_that_is_understated_becomes_an_uncorrelated_part(plane):
+    emulator, _, field, _ = plane
+    learned = bb.history_match(emulator, bb.Observations(noisy(field, 0.13), NOISE)).discrepancy
+    assert learned.table["white sd"].item() == pytest.approx(0.12, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda z: 1000 * z, "units"),
+        (lambda z: z + 273.15, "error sds away"),
+        (lambda z: z.roll(x=3), "moved -3 cells along 'x'"),
+        (lambda z: z.copy(data=z.values[:, ::-1]), "reversed along 'y'"),
+        (lambda z: 0 * z + np.sin(17 * z["x"] * z["y"]), "none of their pattern"),
+    ],
+)
+def test_mistakes_are_not_learned(plane, change, words):
+    emulator, _, field, _ = plane
+    with pytest.raises(bb.TerminalCaseError, match=words):
+        bb.history_match(emulator, bb.Observations(noisy(change(field)), NOISE))
+
+
+def test_experiments_share_their_bias(controlled, simulate):
+    """Repeating an experiment averages out its noise, but not the simulator's bias."""
+    emulator, field = controlled[0], simulate(*TRUTH)
+    field = field + 0.15 * np.cos(11 * field["time"])
+
+    def spread(count):
+        z = noisy(xr.concat([field] * count, "experiment"), 0.02)
+        settings = pd.DataFrame({"load": [1.0] * count})
+        observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.02), settings=settings)
+        return draws(emulator, observations)[1]["a"].std()
+
+    assert spread(4) > 0.7 * spread(1)
