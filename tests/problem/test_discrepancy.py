@@ -162,15 +162,12 @@ def test_mistakes_are_not_learned(plane, change, words):
         bb.history_match(emulator, bb.Observations(noisy(change(field)), NOISE))
 
 
-def test_experiments_share_their_bias(controlled, simulate):
-    """Repeating an experiment averages out its noise, but not the simulator's bias."""
-    emulator, field = controlled[0], simulate(*TRUTH)
-    field = field + 0.15 * np.cos(11 * field["time"])
-
-    def spread(count):
-        z = noisy(xr.concat([field] * count, "experiment"), 0.02)
-        settings = pd.DataFrame({"load": [1.0] * count})
-        observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.02), settings=settings)
-        return draws(emulator, observations)[1]["a"].std()
-
-    assert spread(4) > 0.7 * spread(1)
+def test_a_bias_that_experiments_share_is_forecast_at_a_new_setting(controlled, simulate):
+    emulator, settings = controlled
+    bias = 0.2 * np.cos(25 * simulate(*TRUTH)["time"])
+    z = xr.concat([simulate(*TRUTH, load) + bias for load in settings["load"]], "experiment")
+    observations = bb.Observations(noisy(z), NOISE, settings=settings)
+    fields = bb.PosteriorFields(draws(emulator, observations)[0], emulator, observations)
+    forecast = fields.predict("discrepancy", 50, setting={"load": 1.3}, random_seed=0)
+    assert np.corrcoef(forecast.mean, bias)[0, 1] > 0.8
+    assert (abs(forecast.mean - bias) < 3 * forecast.sd).all()
