@@ -17,6 +17,7 @@ from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators import fit_emulator
 from bayes_basis.matching import history_match
 from bayes_basis.plots.report import write_report
+from bayes_basis.problem.errors import MismatchError
 from bayes_basis.sequential.plan import Plan
 from bayes_basis.sequential.records import Records
 from bayes_basis.sequential.result import Waves
@@ -43,20 +44,33 @@ class Loop:
     def run(self) -> Waves:
         """Go through the waves that have designs, and then add more."""
         self._check_budget()
-        stage = None
+        stage, ensemble = None, self.given
+        refusals: list[MismatchError] = []
         for number in count(1):
             if (design := self.records.design(number)) is None:
-                if stage is not None:
+                if refusals:
+                    self._forgive(number - 1, refusals)
+                elif stage is not None:
                     self._publish(stage)
                     if stopped := self._reason_to_stop(stage):
                         return self._result(stage, stopped)
-                design = self._add_design(number, stage)
+                design = self._add_design(number, stage, ensemble)
             if design is not None:
                 start = self._n_spent
                 self._designs.append(design)
                 if (awaited := self.source.obtain(pd.concat(self._designs), start)) is not None:
                     return self._result(stage, self._waiting(number, awaited), awaited)
-            stage = self._fit(number, design, stage)
+            self._warnings, n_runs = [], 0 if design is None else len(design)
+            with self._working():
+                ensemble, fresh = self._gather(design)
+            try:
+                with self._working():
+                    stage, refusals = self._fit(number, n_runs, ensemble, fresh, stage), []
+            except MismatchError as error:
+                refusals.append(error)
+                unusable = n_runs - (fresh.n_runs if fresh else 0)
+                row = {"runs": n_runs, "unusable": unusable, "total": ensemble.n_runs}
+                self.records.add_row(number, row)
         raise AssertionError("unreachable")
 
     @property
@@ -70,41 +84,58 @@ class Loop:
                 f"in {self.records.directory}, got {self.plan.max_runs}. It counts those too."
             )
 
-    def _add_design(self, number: int, stage: Stage | None) -> pd.DataFrame | None:
+    def _forgive(self, number: int, refusals: list[MismatchError]) -> None:
+        """Allow one more wave, as a few runs can miss a pattern that the simulator does make."""
+        if len(refusals) > 1 or self._n_spent >= self.plan.max_runs:
+            raise refusals[-1]
+        self._say(f"Wave {number} found no fit, so one more is tried. {refusals[-1]}")
+
+    def _add_design(
+        self, number: int, stage: Stage | None, existing: Ensemble | None
+    ) -> pd.DataFrame | None:
         """Return the design as a later call will read it, or None if the given runs will do."""
-        size = self.plan.next_size(stage, self._n_spent) if stage else self.plan.first_size()
+        size = self.plan.next_size(stage, self._n_spent) if number > 1 else self.plan.first_size()
         if not size or self.records.design_path(number + 1).exists():
             return None
         labels = [*self.given.design.index, *self.given.dropped] if self.given else []
         first = max((int(x) + 1 for x in labels if isinstance(x, Integral)), default=0)
-        design = self.plan.design(stage, size, self.records.rng(number, "design"))
+        design = self.plan.design(stage, existing, size, self.records.rng(number, "design"))
         self.records.add_design(number, design.set_axis(design.index + first + self._n_spent))
         return self.records.design(number)
 
-    def _fit(self, number: int, design: pd.DataFrame | None, last: Stage | None) -> Stage:
-        """Fit an emulator to all the runs so far, and rule out what it can."""
-        self._warnings, before = [], last.nroy if last else None
-        with self._working():
-            ensemble, fresh = self.given, None
-            if design is not None:
-                own = self.source.collect(pd.concat(self._designs))
-                ensemble = ensemble.pool(own) if ensemble else own
-                if (latest := own.design.index.isin(design.index)).any():
-                    fresh = own.select(latest)
-            assert ensemble is not None
-            emulator = fit_emulator(ensemble, self.observations, **self.emulator_options)
-            rng = self.records.rng(number, "match")
-            nroy = history_match(emulator, self.observations, before, random_seed=rng)
-        n_runs = 0 if design is None else len(design)
+    def _gather(self, design: pd.DataFrame | None) -> tuple[Ensemble, Ensemble | None]:
+        """Return all the usable runs so far, and those of the latest `design`."""
+        if design is None and self.given:
+            return self.given, None
+        own = self.source.collect(pd.concat(self._designs))
+        latest = own.design.index.isin(self._designs[-1].index)
+        fresh = own.select(latest) if latest.any() else None
+        return self.given.pool(own) if self.given else own, fresh
+
+    def _fit(
+        self,
+        number: int,
+        n_runs: int,
+        ensemble: Ensemble,
+        fresh: Ensemble | None,
+        last: Stage | None,
+    ) -> Stage:
+        """Fit an emulator, and rule out what it can."""
+        emulator = fit_emulator(ensemble, self.observations, **self.emulator_options)
+        rng, within = self.records.rng(number, "match"), last.nroy if last else None
+        nroy = history_match(emulator, self.observations, within, random_seed=rng)
         return Stage(number, n_runs, fresh, emulator, self.observations, nroy, last, self.records)
+
+    def _say(self, line: str) -> None:
+        if self.progress:
+            tqdm.write(line, file=sys.stderr)
 
     def _publish(self, stage: Stage) -> None:
         """Sample and check the latest wave, and put the results in the directory."""
         directory = self.records.directory
         with self._working():
             self.records.add_row(stage.number, stage.row())
-        if self.progress:
-            tqdm.write(stage.news(), file=sys.stderr)
+        self._say(stage.news())
         idata, fault = stage.posterior
         if fault is None:
             save(idata, directory / "posterior.nc")

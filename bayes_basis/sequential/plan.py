@@ -67,28 +67,33 @@ class Plan:
         size = min(max(wanted, self.wave_size or 0), max(most, self.n_inputs + 3 - self.n_given))
         return size if size >= 2 else 0
 
-    def next_size(self, stage: Stage, n_spent: int) -> int:
-        """A posterior that seems to have settled needs only enough runs to check it."""
-        each = 1 if stage.shift <= self.tolerance else _LATER
+    def next_size(self, stage: Stage | None, n_spent: int) -> int:
+        """A posterior that seems to have settled needs only enough runs to check it.
+
+        With no `stage`, the first runs could not reach the observations, and are doubled.
+        """
+        each = _FIRST if stage is None else 1 if stage.may_settle(self.tolerance) else _LATER
         size = self.wave_size or min(max(each * self.n_inputs, _LEAST_LATER), MAX_DESIGN)
         left = self.max_runs - n_spent
         return size if left - size >= LEAST_FRESH else min(left, MAX_DESIGN)
 
-    def design(self, stage: Stage | None, size: int, rng: np.random.Generator) -> pd.DataFrame:
-        """Return a wave's runs. They take the experiments' controls in turn, in a random order."""
+    def design(
+        self, stage: Stage | None, existing: Ensemble | None, size: int, rng: np.random.Generator
+    ) -> pd.DataFrame:
+        """Return a wave's runs. Those that lack controls take each experiment's in turn."""
         if stage is None:
             space = self.space
             points = design(
                 space.priors,
-                size,
+                max(size, 2),
                 constraints=space.constraints,
-                existing=self.given,
+                existing=existing,
                 random_seed=rng,
-            )
+            )[:size]
         else:
             points = stage.nroy.design(size, random_seed=rng)
         points = points.reset_index(drop=True)
-        if self.settings is None:
+        if self.settings is None or set(self.settings) <= set(points):
             return points
         turns = rng.permutation(np.resize(rng.permutation(len(self.settings)), size))
         return points.assign(**self.settings.iloc[turns].reset_index(drop=True))

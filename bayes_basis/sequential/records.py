@@ -109,7 +109,8 @@ class Records:
     def add_row(self, wave: int, row: Mapping[str, float]) -> None:
         rows = self.table().to_dict("index") | {wave: row}
         table = pd.DataFrame.from_dict(rows, orient="index").sort_index().rename_axis("wave")
-        write_atomically(self.directory / _TABLE, table[COLUMNS].to_csv().encode())
+        text = table.reindex(columns=COLUMNS).to_csv()
+        write_atomically(self.directory / _TABLE, text.encode())
 
     def _read(self, path: Path) -> pd.DataFrame:
         controls = self.columns[len(self.space.names) :]

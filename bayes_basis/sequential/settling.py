@@ -3,11 +3,14 @@
 The emulator says how large its remaining error is, and how that error varies between parameter
 values. Draws of the error are simulators that the runs so far cannot tell apart, and each has an
 exact posterior of its own, found by reweighting the emulator's. The `shift` is the mean distance to
-those. An emulator may misjudge its error, so the draws are scaled by what the latest runs showed:
-they lie in the posterior of the wave before, whose emulator never saw them.
+those. Emulators often misjudge their error near the posterior, by a factor of ten either way, so
+the draws are scaled to the errors on the next wave's runs, which the emulator never saw.
 """
 
+import math
+
 import numpy as np
+from scipy.stats import ks_2samp
 
 from bayes_basis._batches import batches
 from bayes_basis._types import Floats
@@ -18,23 +21,28 @@ from bayes_basis.problem import Problem
 N_POINTS = 800
 """Posterior draws that are reweighted. Each costs a row of a covariance for every coefficient."""
 _N_SIMULATORS = 24  # draws of the error, whose mean distance is then good to about a tenth
+_NEAREST = 2 / 3  # of a wave's runs; the rest explore, where errors do not move the posterior
+_CHANCE = 0.035  # the usual distance between two samples of one posterior, of 1,200 effective draws
 
 
-def error_ratio(problem: Problem, fresh: Ensemble) -> float:
+def error_ratio(problem: Problem, fresh: Ensemble, errors: Floats) -> float:
     """The emulator's errors on runs that it never saw, over the sd that it gave for them.
 
     Both are measured against the observations' errors, in the observed cells. The errors include
     whatever the basis leaves out, so the coefficients are held to account for that too.
     """
     emulator, own = problem.emulator, problem.emulator.ensemble
+    values = own.space.values(fresh.design, controls=False)
+    order = np.argsort(-problem.likelihood(values, np.tile(errors, (len(values), 1))))
+    fresh = fresh.select(order[: math.ceil(_NEAREST * len(order))])
     inputs, actual, stated = own.space.inputs(own.space.values(fresh.design)), 0.0, 1e-300
     variance = emulator.widened.moments(inputs)[1] * problem.corrections.variance_factors
     for batch in batches(fresh.n_runs, own.layout.size):
         runs = own.layout.flatten(fetch(fresh.select(np.arange(fresh.n_runs)[batch]).outputs))
-        errors = np.nan_to_num(runs - emulator.field_moments(inputs[batch])[0])  # Gaps count as 0.
+        misses = np.nan_to_num(runs - emulator.field_moments(inputs[batch])[0])  # Gaps count as 0.
         for experiment in problem.alternatives[0]:
             alignment = experiment.alignment
-            actual += np.sum(alignment.factor().whiten(alignment.observe(errors)) ** 2)
+            actual += np.sum(alignment.factor().whiten(alignment.observe(misses)) ** 2)
             vectors = emulator.basis.subspace.weights @ experiment.geometry.rows
             stated += np.sum(variance[batch] @ vectors**2)
     return float(np.sqrt(actual / stated))
@@ -61,6 +69,12 @@ def shift(
         gaps = np.cumsum((weights / weights.sum() - 1 / len(values))[order], axis=0)
         distances.append(np.max(np.abs(gaps) * steps, axis=0).mean())
     return float(np.mean(distances))
+
+
+def movement(before: Floats, after: Floats) -> float:
+    """The same distance between two samples, less what chance alone would give."""
+    distance = ks_2samp(before, after, method="asymp").statistic.mean()
+    return math.sqrt(max(distance**2 - _CHANCE**2, 0))
 
 
 def _error_draws(problem: Problem, values: Floats, rng: np.random.Generator) -> Floats:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayes_basis._display import count, percent
+from bayes_basis._types import Floats
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators import Emulator
 from bayes_basis.inference import SamplingError, calibrate
@@ -70,25 +70,31 @@ class Stage:
             return np.nan
         if (inside := self.before.nroy.contains(self.fresh.design)).sum() < LEAST_FRESH:
             return np.nan
-        return settling.error_ratio(self.before.problem, self.fresh.select(inside))
+        fresh = self.fresh.select(inside)
+        return settling.error_ratio(self.before.problem, fresh, self.before._errors)
 
     @cached_property
     def shift(self) -> float:
-        """Until there is an `error_ratio`, the emulator is taken at its word."""
-        problem, rng = self.problem, self.records.rng(self.number, "check")
-        draws = self._draws.sample(min(settling.N_POINTS, len(self._draws)), random_state=rng)
-        errors = self._draws[list(problem.likelihood.unknowns)].median().to_numpy(float)
-        values = problem.space.values(draws, controls=False)
-        return settling.shift(problem, values, errors, np.nan_to_num(self.error_ratio, nan=1), rng)
+        """How far the previous posterior was from the exact one, as the fresh runs show it.
+
+        It is no less than they have moved it, so a refit that went wrong is not passed unseen.
+        """
+        if self.before is None or np.isnan(self.error_ratio):
+            return np.nan
+        moved = settling.movement(self.before._values, self._values)
+        return max(self.before._expected_shift(self.error_ratio), moved)
 
     def is_settled(self, tolerance: float) -> bool:
-        checked = not np.isnan(self.error_ratio) and self.posterior[1] is None
-        return checked and self.shift <= tolerance
+        return self.shift <= tolerance and self.posterior[1] is None
+
+    def may_settle(self, tolerance: float) -> bool:
+        """Guess whether the next wave will pass this posterior, if the emulator is honest."""
+        return self._expected_shift(np.fmin(self.error_ratio, 1)) <= tolerance
 
     def row(self) -> dict[str, float]:
         """Return this wave's row of the table. Widths are of the priors' quantiles."""
         space = self.nroy.space
-        widths = np.sqrt(variance_left(space, space.values(self._draws, controls=False)))
+        widths = np.sqrt(variance_left(space, self._values))
         widths = widths if space.discrete.all() else widths[~space.discrete]
         return {
             "runs": self.n_runs,
@@ -104,26 +110,37 @@ class Stage:
         """Return a line of progress."""
         row = self.row()
         unusable = f" ({row['unusable']} of this wave's were unusable)" * bool(row["unusable"])
+        shift = "" if np.isnan(self.shift) else f" Shift: {self.shift:.2f}."
         return (
             f"Wave {self.number}: {count(int(row['total']), 'run')} so far{unusable}. Not ruled "
             f"out: {percent(row['not_ruled_out'])}. Posterior width: {percent(row['width'])} of "
-            f"the prior's. Shift still to come: {self.shift:.2f}."
+            f"the prior's.{shift}"
         )
 
     def verdict(self, tolerance: float) -> str:
         """Say what the check found."""
-        if np.isnan(self.error_ratio):
-            return "No fresh runs of the simulator have checked the posterior yet."
-        move = "below" if self.shift <= tolerance else "above"
+        if np.isnan(self.shift):
+            return "Too few fresh runs of the simulator lie near the posterior to check it."
+        side = "within" if self.shift <= tolerance else "above"
         return (
-            f"On {count(self.n_fresh, 'fresh run')}, the emulator's errors were "
-            f"{self.error_ratio:.2g} times the size that it had stated. Allowing for that, more "
-            f"runs would shift the posterior's probabilities by about {self.shift:.2g}, which is "
-            f"{move} the tolerance of {tolerance:g}."
+            f"The last {count(self.n_fresh, 'run')} of the simulator showed that the posterior's "
+            f"probabilities were off by about {self.shift:.2g}, which is {side} the tolerance of "
+            f"{tolerance:g}. The result includes those runs too."
         )
 
+    def _expected_shift(self, scale: float) -> float:
+        rng = self.records.rng(self.number, "check")
+        values = rng.permutation(self._values)[: settling.N_POINTS]
+        return settling.shift(self.problem, values, self._errors, scale, rng)
+
     @cached_property
-    def _draws(self) -> pd.DataFrame:
-        names = [*self.nroy.space.names, *self.observations.unknowns()]
-        posterior = self.posterior[0]["posterior"].to_dataset()
-        return pd.DataFrame({name: posterior[name].values.ravel() for name in names})
+    def _values(self) -> Floats:
+        """The draws of the parameters."""
+        space, draws = self.nroy.space, self.posterior[0]["posterior"].to_dataset()
+        return space.values({x: draws[x].values.ravel() for x in space.names}, controls=False)
+
+    @cached_property
+    def _errors(self) -> Floats:
+        """The posterior median of each error term that is learned."""
+        draws = self.posterior[0]["posterior"].to_dataset()
+        return np.array([np.median(draws[name]) for name in self.problem.likelihood.unknowns])

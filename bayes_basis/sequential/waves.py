@@ -40,7 +40,7 @@ def run_waves(
     max_runs: int,
     ensemble: Ensemble | None = None,
     wave_size: int | None = None,
-    tolerance: float = 0.05,
+    tolerance: float = 0.08,
     emulator_options: Mapping[str, Any] | None = None,
     outputs: PathLike | None = None,
     report: bool = True,
@@ -78,8 +78,8 @@ def run_waves(
         The runs in each wave. Set it to the number that you can make at once, if that is more than
         the default of about three a parameter.
     tolerance
-        The posterior has settled when more runs would shift its probabilities, such as that of a
-        parameter being below some value, by less than this.
+        The posterior has settled when fresh runs show that its probabilities, such as that of a
+        parameter being below some value, are off by less than this.
     emulator_options
         Passed to `fit_emulator`, such as ``{"regressor": ...}``.
     outputs
@@ -115,7 +115,7 @@ def run_waves(
     workers = Workers(executor, n_workers, timeout)
     runs = directory / "runs"
     source = Source(simulator, workers, retry_failed, outputs, runs, priors, chunks, options)
-    source.check(plan.design(None, _TRIAL_ROWS, np.random.default_rng(0)))
+    source.check(plan.design(None, None, _TRIAL_ROWS, np.random.default_rng(0)))
     with claimed(directory):
         records = Records.open(directory, space, columns, n_given, random_seed)
         given = observations, ensemble, emulator_options

@@ -1,6 +1,7 @@
 """`run_waves` on a curve with two parameters, whose exact posterior can be found on a grid."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,7 @@ class Simulator:
 
 
 def call(simulator, folder, priors=PRIORS, observations=OBSERVATIONS, **options):
-    options = {"max_runs": 60, "tolerance": 0.2, "report": False, "random_seed": 0} | options
+    options = {"max_runs": 60, "report": False, "random_seed": 0} | options
     with ThreadPoolExecutor(1) as executor:
         return bb.run_waves(simulator, priors, observations, folder, executor=executor, **options)
 
@@ -61,7 +62,7 @@ def test_it_settles_on_the_exact_posterior(unbroken):
     for name, axis in [("a", 1), ("b", 0)]:
         draws = np.sort(unbroken.idata.posterior[name].values.ravel())
         exact = np.cumsum(density.sum(axis)) / density.sum()
-        assert np.abs(np.searchsorted(draws, grid[name]) / len(draws) - exact).max() < 0.2
+        assert np.abs(np.searchsorted(draws, grid[name]) / len(draws) - exact).max() < 0.08
     saved = bb.load(unbroken.directory / "posterior.nc")
     np.testing.assert_array_equal(saved.posterior["a"], unbroken.idata.posterior["a"])
 
@@ -128,9 +129,19 @@ def test_fresh_runs_expose_an_emulator_that_is_sure_and_wrong(unbroken):
     values = problem.space.values(unbroken.idata.posterior.to_dataset().to_dataframe()[::10])
     shifts = []
     for bias in (0, SD):
-        ratio = settling.error_ratio(problem, bb.Ensemble(design, outputs + bias, PRIORS))
+        ratio = settling.error_ratio(
+            problem, bb.Ensemble(design, outputs + bias, PRIORS), np.empty(0)
+        )
         shifts.append(settling.shift(problem, values, np.empty(0), ratio, np.random.default_rng(0)))
-    assert shifts[0] < 0.2 < shifts[1]
+    assert shifts[0] < 0.08 and shifts[1] > 0.16
+
+
+def test_observations_out_of_reach_are_refused_and_cost_no_run_once_mended(tmp_path):
+    simulator, wrong = Simulator(), replace(OBSERVATIONS, values=100 * OBSERVATIONS.values)
+    with pytest.raises((bb.TerminalCaseError, bb.EmptyNROYError), match="runs are safe"):
+        call(simulator, tmp_path, observations=wrong)
+    assert len(simulator.calls) == 30
+    assert call(simulator, tmp_path, max_runs=30).ensemble.n_runs == len(simulator.calls) == 30
 
 
 def test_mistakes_are_caught_before_anything_is_written(tmp_path):
