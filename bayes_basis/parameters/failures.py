@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from bayes_basis.parameters.space import ParameterSpace
 
 SURE = 0.98
-"""The risk above which parameters are ruled out. At most 2% of truths on an edge are lost."""
+"""The risk above which parameters are ruled out. About 2% of truths on an edge are lost."""
 
-SAFE = 0.15
+SAFE = 0.1
 """The most risk that a new run takes. Less would keep runs from a truth that is near the edge."""
 
 # The posterior chance of a region, below which failures count as random. Those that are pass it

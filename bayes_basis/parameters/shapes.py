@@ -32,6 +32,7 @@ _NEVER = 0.5  # and that none outside does
 COUNT, _KIND, _LEVEL, _PLACE, _WEIGHT = range(5)
 _CENTRE, INPUT, _WIDTH = (_WEIGHT + k * _TERMS for k in (1, 2, 3))
 
+_BLUR = 0.02  # of the runs' range; without it, a round corner is too surely taken as square
 _RENEW = 0.25  # the share of moves that replace a whole piece
 _DRAWS, _REPEATS, _TEMPERATURES = 256, 2, 8
 _SWEEPS = 16_000  # in each repeat: enough to find a corner among ten parameters
@@ -70,7 +71,23 @@ def sample_shapes(features: Floats, failed: Bools) -> Shapes:
     parts = [_sample(*given, _DRAWS // _REPEATS, _SWEEPS, rng) for _ in range(_REPEATS)]
     faces, rates = (np.concatenate(each) for each in zip(*parts, strict=True))
     used = (faces[..., COUNT] > 0) & (rates > 0)[:, None, None]
+    for draw, piece in np.argwhere(used[..., 0]):
+        _blur(faces[draw, piece], given[0], rng)
     return Shapes(faces[used], np.ascontiguousarray(np.argwhere(used)[:, :2]), rates)
+
+
+def _blur(piece: Floats, features: Floats, rng: np.random.Generator) -> None:
+    """Move each face a little, since any shape but a plain threshold only resembles the truth."""
+    faces = [face for face in piece if face[COUNT]]
+    heights = np.empty((len(faces), features.shape[2]))
+    for face, own in zip(faces, heights, strict=True):
+        _heights(face, features, own)
+    above = heights > np.array([[face[_LEVEL]] for face in faces])
+    for face, own, cut in zip(faces, heights, above, strict=True):
+        plain = np.ptp(face[INPUT:][: int(face[COUNT])]) == 0 and (cut == above.all(axis=0)).all()
+        moved = face[_LEVEL] + _BLUR * np.ptp(own) * rng.standard_normal()
+        if not plain and own.min() < moved < own.max():
+            face[_LEVEL] = moved
 
 
 @compiled("contract")
