@@ -150,7 +150,7 @@ def failures(seeds: int) -> None:
 
 
 def random(seeds: int) -> None:
-    """How often failures that strike at random are taken for a region. If not, nothing changes."""
+    """How often failures that strike at random are taken for a region, and what they change."""
     for share in (0.05, 0.15, 0.3):
         patterns, removed, total = 0, 0.0, 10 * seeds
         for seed in range(total):
@@ -158,11 +158,23 @@ def random(seeds: int) -> None:
             space = run(design, BOX, rng.random(40) < share).space
             patterns += space.failures is not None
             removed = max(removed, 1 - bb.NROY.whole(space).fraction if space.failures else 0)
-        print(f"{share:.0%} fail: a region in {patterns} of {total}, of at most {removed:.1%}")
+        print(f"{share:.0%} fail: {patterns} of {total} show a region, of at most {removed:.1%}")
+    distances = []
+    for seed in range(seeds // 2):
+        design = bb.design(BOX, 40, random_seed=(rng := np.random.default_rng(seed)))
+        observations, failed = observe({"a": 0.5}, 0.2, rng), rng.random(40) < 0.2
+        with_failures, without = (
+            draws(match(run(design, BOX, each), observations), rng) for each in (failed, False)
+        )
+        distances.append(distance(with_failures, without))
+    print(f"KS from no failures: mean {np.mean(distances):.3f}, worst {max(distances):.3f}")
 
 
 def widening(seeds: int) -> None:
-    """30 runs under b < 1, and a truth at 1.25. New runs come ten at a time, until KS ≤ 0.1."""
+    """30 runs under b < 1, and a truth at 1.25. New runs come ten at a time, until KS ≤ 0.1.
+
+    A count of 100 means that it was never reached.
+    """
     wider, counts = BOX | {"b": (0, 1.5)}, []
     prior = pd.DataFrame(np.random.default_rng(0).random((1_000_000, 3)), columns=list(BOX))
     prior = prior * [0.6, 0.5, 0.5] + [0.2, 1.0, 0.05]  # The likelihood is negligible elsewhere.
@@ -182,7 +194,11 @@ def widening(seeds: int) -> None:
 def _new_runs(ensemble: bb.Ensemble, observations: Any, truth: pd.DataFrame, rng: Any) -> int:
     nroy = None
     for count in range(10, 100, 10):
-        nroy = match(ensemble, observations, nroy)
+        try:
+            nroy = match(ensemble, observations, nroy)
+        except bb.EmptyNROYError:
+            print(f"Everything was ruled out, after {count} new runs of {ensemble.n_runs}.")
+            break
         if distance(draws(nroy, rng), truth) <= 0.1:
             return count
         ensemble = ensemble.pool(run(nroy.design(10, random_seed=rng), ensemble.space.priors))
@@ -222,7 +238,7 @@ def ash(seeds: int) -> None:
 STUDIES = {
     "exact": (exact, 5),
     "failures": (failures, 20),
-    "random": (random, 20),
+    "random": (random, 10),
     "widening": (widening, 8),
     "raikoke": (ash, 1),
 }
