@@ -37,12 +37,14 @@ INTERNAL = {
     "matrix",
     "moments",
     "multiply",
+    "on",
     "region",
     "score",
     "score_unit",
     "source",
     "terms",
     "variance",
+    "whole",
 }
 
 
