@@ -292,7 +292,9 @@ class NROY:
         else:
             rules = self.rules[-1:]
         score, d = partial(_score_unit, self.space, rules), len(self.space.names)
-        return Region(score, d, self.seed, parent.region if parent else None)
+        last = self.waves[-1] if self.waves else None
+        hints = last.problem.best_fits[:, :d] if isinstance(last, BasisWave) else None
+        return Region(score, d, self.seed, parent.region if parent else None, hints)
 
     def score(self, values: Floats, stop: float = np.inf) -> Floats:
         """The largest score of the rules, which is at most 1 inside."""

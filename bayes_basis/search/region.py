@@ -11,6 +11,7 @@ from bayes_basis._types import Floats
 from bayes_basis.search.cube import EDGE, fill_cube
 from bayes_basis.search.moves import move, resample
 from bayes_basis.search.populations import Descent, Score, descend, inside
+from bayes_basis.search.spreading import spread
 
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
@@ -39,12 +40,15 @@ class Region:
         Fixes the volume estimate.
     parent
         A region that this one is a part of. Searches go on from where its own ended.
+    hints
+        Points of which some may be inside, for when a descent ends in the wrong basin.
     """
 
     own: Score
     n_dimensions: int
     seed: int
     parent: "Region | None" = None
+    hints: Floats | None = None
     _descents: dict[int, Descent] = field(default_factory=dict, init=False, repr=False)
 
     def score(self, unit: Floats, /, stop: float) -> Floats:
@@ -125,6 +129,9 @@ class Region:
                 found = Descent(found.unit, found.scores, volume, variance, mixed)
             if earlier is None or not earlier.volume or not found.volume:
                 found = descend(self.score, fill_cube(max(_POPULATION, 20 * d), d, rng), rng)
+            if not found.volume and self.hints is not None and len(self.hints):
+                known = self.hints[self.score(self.hints, 1.0) <= 1]
+                found = spread(self.score, known, len(found.unit), rng) or found
             self._descents[number] = found
         return self._descents[number]
 

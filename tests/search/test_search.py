@@ -22,6 +22,19 @@ def test_a_tiny_ellipsoid_has_its_volume_and_is_sampled_uniformly():
     assert uniformity(ellipsoid, ellipsoid.centre + 0.97 * (unit - ellipsoid.centre)) < 1e-6
 
 
+def test_hints_recover_a_piece_that_a_broad_near_miss_hides():
+    piece, rng = Ellipsoid.with_volume(1e-9, 5, random_seed=0), np.random.default_rng(0)
+
+    def score(unit, stop):
+        return np.minimum(piece.score(unit), 2 + np.sum(unit**2, axis=1))
+
+    assert Region(score, 5, seed=0).volume.fraction == 0
+    hints = piece.centre + 1e-4 * rng.standard_normal((100, 5))
+    region = Region(score, 5, seed=0, hints=hints)
+    assert region.volume.fraction == pytest.approx(1e-9, rel=0.1)
+    assert uniformity(piece, region.sample(500, rng)) > 0.001
+
+
 def test_separate_pieces_get_their_shares():
     large, small = two_pieces(1e-7, 5)
     region = Region(lambda u, limit: np.minimum(large.score(u), small.score(u)), 5, seed=0)

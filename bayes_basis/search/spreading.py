@@ -1,0 +1,38 @@
+"""From a few points inside a region to uniform points all over their part of it."""
+
+import numpy as np
+
+from bayes_basis._types import Floats
+from bayes_basis.search.mixture import StudentMixture
+from bayes_basis.search.moves import move, resample
+from bayes_basis.search.populations import Descent, Score, inside
+
+_PROPOSALS = 8  # for each point that is wanted, as many of them fall outside
+_MAX_ROUNDS = 30  # each can about double the points' spread
+_GROWTH = (
+    1.1  # in the volume over three rounds, below which the proposals have reached the region's edge
+)
+
+
+def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Descent | None:
+    """`n` uniform points and the volume, by importance sampling that widens from `known` points.
+
+    None if there are too few of those to give a shape.
+    """
+    unit, volumes = known, [0.0, 0.0]
+    for _ in range(_MAX_ROUNDS):
+        if len(np.unique(unit, axis=0)) <= unit.shape[1] + 1:
+            return None
+        mixture = StudentMixture.fit(unit, rng).widened()
+        points = mixture.draw(_PROPOSALS * n, rng)
+        points = points[np.all((points > 0) & (points < 1), axis=1)]
+        if not len(points := points[score(points, 1.0) <= 1]):
+            return None
+        weights = np.exp(-mixture.log_density(points))
+        volumes.append(weights.sum() / (_PROPOSALS * n))
+        unit = points[resample(weights, n, rng)]
+        unit, scores = move(unit, np.zeros(n), lambda u: score(u, 1.0), inside, rng, 2)
+        if max(volumes[-3:]) < _GROWTH * min(volumes[-3:]):
+            break
+    variance = np.sum((weights / weights.sum()) ** 2) - 1 / (_PROPOSALS * n)
+    return Descent(unit, scores, float(volumes[-1]), float(variance))
