@@ -28,23 +28,29 @@ _CHANCE = 0.035  # the usual distance between two samples of one posterior, of 1
 def error_ratio(problem: Problem, fresh: Ensemble, errors: Floats) -> float:
     """The emulator's errors on runs that it never saw, over the sd that it gave for them.
 
-    Both are measured against the observations' errors, in the observed cells. The errors include
-    whatever the basis leaves out, so the coefficients are held to account for that too.
+    Both are measured against the observations' errors, in the observed cells. What the basis leaves
+    out counts too, as far as it differs between the runs: an offset there favours no parameters.
     """
-    emulator, own = problem.emulator, problem.emulator.ensemble
-    values = own.space.values(fresh.design, controls=False)
+    emulator, space = problem.emulator, problem.space
+    values = space.values(fresh.design, controls=False)
     order = np.argsort(-problem.likelihood(values, np.tile(errors, (len(values), 1))))
     fresh = fresh.select(order[: math.ceil(_NEAREST * len(order))])
-    inputs, actual, stated = own.space.inputs(own.space.values(fresh.design)), 0.0, 1e-300
+    inputs = space.inputs(space.values(fresh.design))
     variance = emulator.widened.moments(inputs)[1] * problem.corrections.variance_factors
-    for batch in batches(fresh.n_runs, own.layout.size):
-        runs = own.layout.flatten(fetch(fresh.select(np.arange(fresh.n_runs)[batch]).outputs))
-        misses = np.nan_to_num(runs - emulator.field_moments(inputs[batch])[0])  # Gaps count as 0.
-        for experiment in problem.alternatives[0]:
-            alignment = experiment.alignment
-            actual += np.sum(alignment.factor().whiten(alignment.observe(misses)) ** 2)
-            vectors = emulator.basis.subspace.weights @ experiment.geometry.rows
-            stated += np.sum(variance[batch] @ vectors**2)
+    actual, stated = 0.0, 1e-300
+    for experiment in problem.alternatives[0]:
+        alignment, factor = experiment.alignment, experiment.alignment.factor()
+        vectors = factor.whiten(alignment.observe(emulator.basis.matrix))
+        total, squares = np.zeros(alignment.size), 0.0
+        for batch in batches(fresh.n_runs, emulator.ensemble.layout.size):
+            outputs = fetch(fresh.select(np.arange(fresh.n_runs)[batch]).outputs)
+            misses = emulator.ensemble.layout.flatten(outputs)
+            misses = np.nan_to_num(misses - emulator.field_moments(inputs[batch])[0])  # Gaps are 0.
+            misses = factor.whiten(alignment.observe(misses))
+            total, squares = total + misses.sum(axis=0), squares + np.sum(misses**2)
+        offset = total - np.linalg.lstsq(vectors.T, total)[0] @ vectors
+        actual += max(squares - offset @ offset / fresh.n_runs, 0)
+        stated += np.sum(variance @ np.sum(vectors**2, axis=1))
     return float(np.sqrt(actual / stated))
 
 
