@@ -80,12 +80,6 @@ class Subspace:
         """μ + Γc."""
         return self.centre(rows) + coefficients @ (self.weights @ rows)
 
-    def left_over(self, rows: Floats, fields: Floats) -> Floats:
-        """The squared distance of each of `fields` from the subspace."""
-        return np.sum(
-            (fields - self.reconstruct(rows, self.coefficients(rows, fields))) ** 2, axis=1
-        )
-
     def residuals(self, rows: Floats) -> Floats:
         """What the basis leaves of each of its runs."""
         residuals = rows[self.runs]

@@ -42,7 +42,8 @@ class Coefficients:
         while (tried := errors.shape[1]) < min(scores.shape[1], keep + _PATIENCE):
             sketch = self.trainer.sketch(self.design, scores[:, tried : tried + step])
             errors = np.hstack([errors, sketch.errors])
-            skill = skill_of(scores[:, : errors.shape[1]], errors, weights)
+            tested = scores[:, : errors.shape[1]]
+            skill = np.maximum(skill_of(tested, errors), skill_of(tested, errors, weights))
             for k in np.flatnonzero(skill > _LEAST_SKILL).tolist():
                 keep = max(keep, k + 1) if k < keep + _PATIENCE else keep
         return sketch._replace(errors=errors[:, : max(keep, 1)])

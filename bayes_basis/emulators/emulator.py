@@ -22,6 +22,7 @@ from bayes_basis.emulators.held_out import (
     isolated_error,
     localise,
     remainder_growth,
+    typical_variance,
 )
 from bayes_basis.emulators.model import ALL, Batches, Checked, MeanPart
 from bayes_basis.emulators.nearness import nearness, target_of
@@ -126,7 +127,7 @@ class Emulator(FieldEmulator):
     def _typical_variance(self) -> Floats:
         if self.left_out is None or self.basis.subspace.nearness is None:
             return self.mean_variance
-        return np.average(self.left_out.variances, 0, self.nearness) * self.corrections.scale
+        return typical_variance(self.left_out.variances, self.nearness) * self.corrections.scale
 
     @property
     def nearness(self) -> Floats:
@@ -172,7 +173,9 @@ class Emulator(FieldEmulator):
             added = covering_addition(emulator.near_folds, rows, emulator.nearness, d)
         floor = np.full(len(local), float(requested.floor or 0.0))
         if distances is not None and requested.floor is None:
-            size = isolated_error(self.folds, distances, emulator.nearness)
+            size = isolated_error(self.folds, distances, emulator.nearness, len(local))[
+                self.left_out.ranks
+            ]
             floor = size / (emulator._typical_variance * local)
         found = replace(emulator.corrections, added=float(added), floor=floor)
         return replace(emulator, corrections=found)
@@ -209,8 +212,8 @@ class Emulator(FieldEmulator):
         for fold in self.near_folds:
             # A fold has axes of its own. Each takes the factors of the vectors that it combines.
             shares = (fold.subspace.weights @ self._coefficient_rows) ** 2 + 1e-300
-            variance = fold.variance + added * np.average(
-                fold.variance, 0, self.nearness[fold.held_out]
+            variance = fold.variance + added * typical_variance(
+                fold.variance, self.nearness[fold.held_out]
             )
             factors = shares @ variance_factors / shares.sum(axis=1)
             folds.append(fold._replace(variance=variance * factors))

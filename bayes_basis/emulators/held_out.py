@@ -14,8 +14,8 @@ from bayes_basis.emulators.corrections import Corrections
 
 _PRIOR_PRECISION = 12.0  # of an input that is spread evenly over one unit
 _BESIDE = 4  # runs nearest to z, among which one is likely to share any regime that it is in
-_FLOOR_POWER = 3  # so that the floor is all but gone when a run holds a tenth of the error
-_ASTRAY = 100.0  # a pattern counts as foreseen if it is right to within a tenth
+_FEW, _ENOUGH = 3.0, 9.0  # runs that in effect hold the error: one or two by chance, and a sample
+_FORESEEN = 100.0  # a pattern counts as foreseen if it is right to within a tenth
 _INTERVAL = 0.9
 _MARGIN = 1.15  # on the errors, for the curvature that a linearised posterior leaves out
 _MOST_ADDED, _MOST_GROWTH = 30.0, 30.0  # beyond these, held-out runs tell of nothing but outliers
@@ -83,9 +83,9 @@ class HeldOut:
         )
 
     def standardised(self, added: float) -> Standardised:
-        """With `added` times each coefficient's mean variance added to V."""
+        """With `added` times each coefficient's typical variance added to V."""
         fold, h = self.fold, self.loadings
-        variance = fold.variance + added * np.average(fold.variance, 0, self.weights)
+        variance = fold.variance + added * typical_variance(fold.variance, self.weights)
         axes, spread, _ = np.linalg.svd(h * np.sqrt(variance)[:, None])
         whitening = axes.mT / np.sqrt(1 + spread**2)[..., None]
         return Standardised(
@@ -162,21 +162,28 @@ def _size(folds: Sequence[Fold], weights: Floats, q: int) -> Floats:
     return np.asarray(window @ squares / (window @ counts))
 
 
-def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats) -> float:
-    """A variance for every axis, which is large if a run beside z holds much of all the error.
+def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats, q: int) -> Floats:
+    """A variance for each axis, which is zero unless a few runs hold most of the error.
 
-    Such a run lies beyond a jump or in a regime of its own. One or two of them cannot show which
-    patterns the emulator gets wrong there, nor where its error ends. Only if the other runs
-    foresaw the pattern of its error, as the first axis of its fold, is that trusted.
+    Such runs lie beyond a jump, or where the simulator is noisier. The emulator bends until it
+    expects their errors, but they are too few to show where such errors end. If one is beside z
+    and the others did not foresee its pattern, as the first axis of its fold, any axis may be next.
     """
-    squares, astray = np.empty((2, len(weights)))
+    squares = np.zeros((len(weights), q))
     for fold in folds:
         assert fold.errors is not None
-        squares[fold.held_out] = np.sum(fold.errors**2, axis=1)
-        astray[fold.held_out] = np.sum(fold.errors[:, 1:] ** 2, axis=1)
-    shares = weights * squares / max(weights @ squares, 1e-300)
-    sizes = shares**_FLOOR_POWER * np.minimum(squares, _ASTRAY * astray)
-    return float(sizes[np.argsort(distances)[:_BESIDE]].max())
+        squares[fold.held_out, : fold.errors.shape[1]] = fold.errors**2
+    total = squares.sum(axis=1)
+    shares = weights * total / max(weights @ total, 1e-300)
+    doubt = np.clip((_ENOUGH - 1 / max(shares @ shares, 1e-300)) / (_ENOUGH - _FEW), 0, 1) ** 2
+    mean = np.maximum.accumulate(np.average(squares, 0, weights)[::-1])[::-1]
+    unforeseen = shares**3 * np.minimum(total, _FORESEEN * squares[:, 1:].sum(axis=1))
+    return np.asarray(doubt * (_FEW * mean + unforeseen[np.argsort(distances)[:_BESIDE]].max()))
+
+
+def typical_variance(variances: Floats, weights: Floats) -> Floats:
+    """The geometric mean over runs, which the few outermost cannot dominate."""
+    return np.exp(np.average(np.log(variances.clip(1e-300)), 0, weights))
 
 
 def remainder_growth(

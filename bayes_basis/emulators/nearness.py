@@ -10,18 +10,24 @@ from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry
 from bayes_basis.data import Observations
 
-# The runs that count in full are enough to estimate a covariance, and those not much further off.
-_FEWEST, _FOR_EACH_INPUT, _SHARE, _FURTHER = 20, 5, 0.5, 1.5
+_FEWEST, _FOR_EACH_INPUT, _SHARE = (
+    20,
+    5,
+    1 / 3,
+)  # of the runs count in full: enough for a covariance
+_ALIKE = 12.0  # a range of squared distances that one space-filling wave seldom passes
 DECAY = 3
 """The power of the squared distance by which weights fall: enough to outweigh quadratic errors."""
 
 
 def nearness(distances: Floats, n_inputs: int) -> Floats:
-    """A weight of 1 for the runs at the least squared `distances` from z, and less for the rest."""
+    """A weight of 1 for the runs at the least squared `distances` from z, and less for the rest.
+
+    The less the runs are gathered around z, the more of them count in full.
+    """
     count = max(_FEWEST, _FOR_EACH_INPUT * n_inputs, int(_SHARE * len(distances)))
-    radius = (
-        _FURTHER * np.sort(distances)[:count][-1] + 1.0
-    )  # runs within the errors are all as near
+    radius = np.sort(distances)[:count][-1] + 1.0  # runs within the errors are all as near
+    radius *= max(1.0, _ALIKE * radius / (np.quantile(distances, 0.9) + 1.0))
     return np.asarray((radius / np.maximum(distances, radius)) ** DECAY).clip(1e-30)
 
 

@@ -11,6 +11,7 @@ from scipy.stats import chi2
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.selection import RISK
+from bayes_basis.emulators.predictors import Widened
 from bayes_basis.problem import Domain, Problem
 from bayes_basis.problem.rules import FieldRule
 
@@ -19,7 +20,8 @@ _CANDIDATES = 500
 _SOFTER = (
     0.25  # half of the posterior's candidates are for errors twice as large, to cover its edge
 )
-_EXPLORE_EVERY = 5  # one run in this many looks for other modes
+_TURNS = 0, 1, 0, 2, 0, 1, 0  # of every seven runs: for the posterior, its core and the whole space
+_BEYOND = 3.0  # a variance factor that seldom arises by chance
 _TIE_BREAK = 0.01  # spreads the runs where the emulator's covariance says little
 _ROUNDING = 1e-4  # of a variance, which is all that is left of it near a chosen run
 
@@ -68,7 +70,7 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     domain, where a second mode may hide behind the emulator's errors.
     """
     space, size = domain.space, max(_CANDIDATES, 2 * n)
-    unit, weights = domain.population(size // 2 if problem else size, rng), np.ones(n)
+    unit = domain.population(size // 2 if problem else size, rng)
     if problem is None:
         return space.from_unit(unit[_choose(_closeness(unit), np.ones((n, len(unit))))])
     # With its variance factors, the posterior stays near the runs and expects the emulator to miss.
@@ -76,13 +78,18 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     hopeful = replace(problem, corrections=replace(problem.corrections, variance_factors=ones))
     search = hopeful.search(domain, rng, 2, size)
     softer = search.unit[np.searchsorted(search.strengths, _SOFTER)]
-    posterior = np.vstack([search.unit[-1, 0::2], softer[1::2]])
-    favoured = np.arange(len(posterior) + len(unit)) < len(posterior)
-    exploring = np.arange(n) % _EXPLORE_EVERY == _EXPLORE_EVERY - 1
-    unit = np.vstack([posterior, unit])
+    predictor, best = problem.emulator.widened, search.unit[-1, 1::2]
+    if np.max(problem.corrections.variance_factors) > _BEYOND:
+        # No run has reached z yet. With a constant variance, the search ends where the mean is best.
+        typical = np.median(problem.moments(space.from_unit(best))[0][1], axis=0)
+        steady = Widened(np.full(len(ones), 1e-9), predictor, 1e9 * typical)
+        best = hopeful.search(domain, rng, 1, size // 2, steady).unit[-1]
+    pools = [np.vstack([search.unit[-1, 0::2], softer[1::2]]), best, unit]
+    kinds = np.repeat(range(3), [len(pool) for pool in pools])
+    unit, favoured = np.vstack(pools), kinds == 0
     controls = problem.controls[rng.integers(len(problem.controls), size=len(unit))]
     values = np.hstack([space.from_unit(unit), controls])
-    predictor, inputs = problem.emulator.widened, space.inputs(values)
+    inputs = space.inputs(values)
     # An axis counts by its variance over W's, and no more once that passes 1.
     weights = _weights(problem.misfits[0])
     weights = weights / (1 + weights * np.median(predictor.moments(inputs[favoured])[1], axis=0))
@@ -90,7 +97,7 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     covariance += (
         _TIE_BREAK * np.median(covariance.diagonal()[favoured]) * _closeness(inputs, favoured)
     )
-    return values[_choose(covariance, exploring[:, None] != favoured)]
+    return values[_choose(covariance, np.resize(_TURNS, n)[:, None] == kinds)]
 
 
 def _closeness(points: Floats, typical: Bools | slice = slice(None)) -> Floats:

@@ -72,13 +72,9 @@ class NullDistribution:
 
         rng = np.random.default_rng(0)  # a fixed quadrature, so that bounds are reproducible
         repeats = -(-_DRAWS // emulator.ensemble.n_runs)
-        standardised = [runs.standardised(added) for runs in held_out]
-        quadratics, expected, factors = [], [], np.ones(len(nearness))
-        if emulator.basis.subspace.nearness is not None:
-            factors = _like_z(emulator, geometry, [each.errors for each in standardised])
-        for runs, (errors, _, noise, spread) in zip(held_out, standardised, strict=True):
+        quadratics, expected = [], []
+        for errors, _, noise, spread in (runs.standardised(added) for runs in held_out):
             draws = noise @ rng.standard_normal((len(noise), noise.shape[2], repeats))
-            errors = errors * factors[runs.fold.held_out, None]
             quadratics.append(np.sum((errors[..., None] + draws) ** 2, axis=1))
             total = np.sum(noise**2, axis=(1, 2)) + np.sum(spread**2, axis=(1, 2))
             expected.append(total / min(noise.shape[1:]))
@@ -107,25 +103,6 @@ class NullDistribution:
         floor = float(self.shrinkage * chi2.isf(risk, self.rank))
         weights = np.broadcast_to(self.weights[:, None], self.quadratics.shape)
         return max(floor, tail_quantile(self.quadratics, risk, weights))
-
-
-def _like_z(emulator: Emulator, geometry: Geometry, errors: list[Floats]) -> Floats:
-    """For each run, what its standardised `errors` would be multiplied by if it were as rough as z.
-
-    What the basis leaves of a field can be seen in z too. Where a simulator's noise varies, it
-    tells how large the emulator's errors are there. Held-out runs show how much it tells.
-    """
-    rows, weights = geometry.rows, emulator.nearness
-    left, sizes = np.empty((2, len(weights)))
-    for fold, own in zip(emulator.folds, errors, strict=True):
-        left[fold.held_out] = fold.subspace.left_over(rows, rows[fold.held_out])
-        sizes[fold.held_out] = np.log1p(np.sum(own**2, axis=1))
-    subspace, chance = emulator.basis.subspace, 2 * np.sqrt(2 * geometry.size)
-    of_z = subspace.left_over(rows, geometry.observed[None])[0] + geometry.outside
-    of_z = np.clip(of_z - (geometry.size - subspace.n_vectors), 0, _FAR_BEYOND * left.max())
-    gaps = np.log((of_z + chance) / (left + chance))  # less than `chance` is lost in z's noise
-    spread = np.cov(-gaps, sizes, aweights=weights)
-    return np.exp(0.5 * gaps * np.clip(spread[0, 1] / max(spread[0, 0], 1e-12), 0, 1))
 
 
 def remainder_size(subspace: Subspace, geometry: Geometry) -> float:

@@ -15,6 +15,7 @@ from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.selection import RISK
 from bayes_basis.data import Ensemble, Observations
 from bayes_basis.emulators import CellEmulator, Corrections, Emulator, Validation
+from bayes_basis.emulators.predictors import Predictor
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import Points, read_columns
 from bayes_basis.parameters.widening import check_succession
@@ -189,7 +190,8 @@ class Problem:
             single = replace(draft, alternatives=(experiments,))
             found = single.search(domain, rng)
             if wanted is None:
-                own = fit_factors(single.misfits, *found.sample(_POOLED), ceilings(emulator.skill))
+                largest = ceilings(single.misfits, emulator.basis.subspace.scores, emulator.skill)
+                own = fit_factors(single.misfits, *found.sample(_POOLED), largest)
                 factors = np.maximum(factors, own)
             best_fits.append(found.unit[-1])
         corrections = replace(corrections, variance_factors=factors)
@@ -300,13 +302,21 @@ class Problem:
         return [predictor.moments(self.space.inputs(values, each)) for each in self.controls]
 
     def search(
-        self, domain: Domain, rng: np.random.Generator, moves: float = 1, size: int = POPULATION
+        self,
+        domain: Domain,
+        rng: np.random.Generator,
+        moves: float = 1,
+        size: int = POPULATION,
+        predictor: Predictor | None = None,
     ) -> Found:
         """Temper from the prior to the posterior, with the experiments taken as independent."""
         space, errors = self.space, Mixture.of([joined(self.misfits)])
         near = self.emulator.ensemble.values[self.emulator.nearness == 1, : len(space.names)]
         runs = space.to_unit(rng.permutation(near[space.supports(near)])[:_STARTS])
-        moments = partial(self.likelihood.moments, independent=True)
+        moments = partial(
+            replace(self.likelihood, predictor=predictor or self.emulator.widened).moments,
+            independent=True,
+        )
         return search(moments, errors, domain, runs, rng, moves, size)
 
     def rule(self, bound: Bound, domain: Domain, rng: np.random.Generator) -> FieldRule:

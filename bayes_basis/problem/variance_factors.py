@@ -2,8 +2,8 @@
 
 z is usually an outlier of the ensemble, often along a badly emulated pattern. Each coefficient's
 variance gets a factor s ≥ 1 that maximises the marginal likelihood of z over the prior, less a
-penalty of ½ log s. A factor's ceiling falls with the coefficient's skill, so that a well emulated
-simulator that cannot reach z is still caught.
+penalty of ½ log s. A factor can be large only where z lies beyond every run. Its ceiling falls with
+the coefficient's skill, so that a well emulated simulator that cannot reach z is still caught.
 """
 
 import math
@@ -20,9 +20,11 @@ from bayes_basis.basis.theorem import differentiate
 _CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0
 
 
-def ceilings(skill: Floats) -> Floats:
-    """The largest factor for each coefficient."""
-    return _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * (1 - skill).clip(0, 1)
+def ceilings(misfits: Sequence[Misfit], scores: Floats, skill: Floats) -> Floats:
+    """The largest factor for each coefficient, given the runs' `scores` on them."""
+    wanted = np.array([np.linalg.pinv(each.loadings) @ each.target for each in misfits])
+    beyond = ((wanted < scores.min(axis=0)) | (wanted > scores.max(axis=0))).any(axis=0)
+    return _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * (1 - skill).clip(0, 1) * beyond
 
 
 def fit_factors(
