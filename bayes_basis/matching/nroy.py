@@ -19,7 +19,8 @@ from bayes_basis.data.design_table import with_failures
 from bayes_basis.data.lazy import results, shared, task
 from bayes_basis.data.usage import unused_note
 from bayes_basis.emulators import Corrections, Emulator, FieldEmulator
-from bayes_basis.matching.planning import Outlook, next_runs, outlook
+from bayes_basis.matching.outlook import Outlook, outlook
+from bayes_basis.matching.planning import next_runs
 from bayes_basis.matching.wave import BasisWave, Wave
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import Points
@@ -201,7 +202,7 @@ class NROY:
     def design(self, n: int, *, random_seed: Seed = None) -> pd.DataFrame:
         """Runs for the next wave, all inside this space.
 
-        Four in five go where they would most sharpen the posterior. The rest go where the emulator
+        Six in seven go where they would most sharpen the posterior. The rest go where the emulator
         knows least about this space. Any controls take the settings of the observed experiments.
         """
         check_count("n", n)
@@ -213,13 +214,14 @@ class NROY:
         return self.space.frame(values)
 
     @activity("Looking ahead")
-    def outlook(self, *, random_seed: Seed = 0) -> Outlook:
-        """Whether another wave is worth running: the emulator's variance here, against W."""
+    def outlook(self, n: int | None = None, *, random_seed: Seed = 0) -> Outlook:
+        """What a wave of `n` runs from `design` should do. The default is five for each parameter."""
         wave, rng = self.waves[-1], np.random.default_rng(random_seed)
         if not isinstance(wave, BasisWave):
             raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
         values = self.space.from_unit(self.region.population(_CANDIDATES, rng))
-        return outlook(wave.rule, values, rng)
+        runs = self.design(5 * len(self.space.names) if n is None else n, random_seed=rng)
+        return outlook(wave.rule, values, self.space.values(runs), rng)
 
     def up_to(self, wave: int) -> "NROY":
         """The space as it was after that wave, counting from 1."""

@@ -309,7 +309,10 @@ class Problem:
         size: int = POPULATION,
         predictor: Predictor | None = None,
     ) -> Found:
-        """Temper from the prior to the posterior, with the experiments taken as independent."""
+        """Temper from the prior to the posterior, with the experiments taken as independent.
+
+        A `predictor` takes the place of the emulator's.
+        """
         space, errors = self.space, Mixture.of([joined(self.misfits)])
         near = self.emulator.ensemble.values[self.emulator.nearness == 1, : len(space.names)]
         runs = space.to_unit(rng.permutation(near[space.supports(near)])[:_STARTS])

@@ -13,18 +13,27 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayes_basis._compiled import compiled
-from bayes_basis._types import Floats
+from bayes_basis._types import Bools, Floats
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.theorem import differentiate
 
 _CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0
 
 
+def beyond_runs(misfits: Sequence[Misfit], scores: Floats) -> Bools:
+    """Along which vectors z lies beyond every run's `scores`, by more than its errors explain."""
+    beyond = np.zeros(scores.shape[1], bool)
+    for misfit in misfits:
+        inverse = np.linalg.pinv(misfit.loadings)
+        wanted, sd = inverse @ misfit.target, np.linalg.norm(inverse, axis=1)
+        beyond |= np.maximum(scores.min(axis=0) - wanted, wanted - scores.max(axis=0)) > 2 * sd
+    return beyond
+
+
 def ceilings(misfits: Sequence[Misfit], scores: Floats, skill: Floats) -> Floats:
-    """The largest factor for each coefficient, given the runs' `scores` on them."""
-    wanted = np.array([np.linalg.pinv(each.loadings) @ each.target for each in misfits])
-    beyond = ((wanted < scores.min(axis=0)) | (wanted > scores.max(axis=0))).any(axis=0)
-    return _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * (1 - skill).clip(0, 1) * beyond
+    """The largest factor for each coefficient."""
+    unskilled = (1 - skill).clip(0, 1) * beyond_runs(misfits, scores)
+    return np.asarray(_CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * unskilled)
 
 
 def fit_factors(

@@ -8,9 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from benchmarks.exact.held_out import HELD_OUT
 from benchmarks.exact.problem import Problem
-from benchmarks.exact.simulators import GROUPS, PROBLEMS
+from benchmarks.exact.simulators import DEVELOPMENT
 
+GROUPS = {"development": DEVELOPMENT, "held-out": HELD_OUT}
+PROBLEMS = {problem.name: problem for group in GROUPS.values() for problem in group}
 RUNS_PER_PARAMETER = 5  # in each wave
 LIBRARY, PEERS = "bayes_basis", ("ES-MDA", "PyVBMC")
 CASE = ["method", "problem", "seed"]

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.exact import records
-from benchmarks.exact.simulators import GROUPS, PROBLEMS
+from benchmarks.exact.records import GROUPS, PROBLEMS
 
 CLOSE = 0.1  # the distance that counts as having reached the posterior
 BUDGETS = (5, 10, 15, 20, 40)  # runs for each parameter

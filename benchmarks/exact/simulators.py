@@ -1,7 +1,6 @@
-"""The benchmark's problems. Each function maps (runs, d) in the unit cube to (runs, cells).
+"""The problems that the defaults were developed on.
 
-The defaults were developed on `DEVELOPMENT`. Problems in `HELD_OUT` are written once the method
-is fixed, and are reported apart.
+Each function maps (runs, d) in the unit cube to (runs, cells).
 """
 
 import numpy as np
@@ -222,7 +221,3 @@ DEVELOPMENT = (
     Problem("climate", 8, climate, 1.0, {"target": list(CLIMATE_TARGETS)}),
     Problem("glacier", 15, glacier, 1.0, {"quantity": ["surface", "speed"], "x": FLOWLINE}),
 )
-HELD_OUT: tuple[Problem, ...] = ()
-
-GROUPS = {"development": DEVELOPMENT, "held-out": HELD_OUT}
-PROBLEMS = {problem.name: problem for group in GROUPS.values() for problem in group}
