@@ -170,6 +170,8 @@ class Ensemble:
         space = design_table.with_failures(space, [design], [failed])
         self._set(space, layout, design, matrix, dropped, failed, unlisted)
         far = np.any([dominant(matrix[:, part]) for part in layout.fields.values()], axis=0)
+        if far.any():  # a later wave has a few runs that explore, and are far in their inputs too
+            far &= ~dominant(space.inputs(space.values(design)), times=3)
         notes = design_table.notes(space, design)
         _report(dropped, len(kept), n_patchy, [] if blow_up else list(design.index[far]), notes)
 

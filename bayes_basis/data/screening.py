@@ -86,12 +86,12 @@ def blown_up(peaks: Floats) -> Bools:
     return peaks >= (positive[1:][beyond].min() if beyond.any() else np.inf)
 
 
-def dominant(rows: Floats) -> Bools:
-    """Flag the rows that lie 50 times farther from a typical row than three quarters of them do."""
+def dominant(rows: Floats, times: float = 50) -> Bools:
+    """Flag the rows that lie many `times` farther from a typical row than three quarters do."""
     typical = fetch(rows[np.argsort(map_runs(np.sum, rows))[len(rows) // 2]])
     distances = np.array(map_runs(partial(_distance, typical), rows))
     usual = np.quantile(distances, 0.75, method="lower")
-    return (distances > 50 * usual) & (len(rows) >= 8)
+    return (distances > times * usual) & (len(rows) >= 8)
 
 
 def _distance(typical: Floats, row: Floats) -> float:

@@ -215,7 +215,7 @@ class NROY:
 
     @activity("Looking ahead")
     def outlook(self, n: int | None = None, *, random_seed: Seed = 0) -> Outlook:
-        """What a wave of `n` runs from `design` should do. The default is five for each parameter."""
+        """What a wave of `n` runs from `design` should do: by default, five for each parameter."""
         wave, rng = self.waves[-1], np.random.default_rng(random_seed)
         if not isinstance(wave, BasisWave):
             raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
