@@ -229,7 +229,7 @@ def check_process(
     n, d = inputs.shape
     outputs = np.ascontiguousarray(outputs)
     safer = hyperparameters.copy()
-    safer[d] = max(safer[d], _SAFE_NUGGET)
+    safer[d] = np.maximum(safer[d], _SAFE_NUGGET)
     for setting in (hyperparameters, safer, constant_variance(d)):
         fit = condition(setting, inputs, outputs)
         errors, variances = leave_groups_out(fit, groups)

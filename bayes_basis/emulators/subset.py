@@ -13,8 +13,8 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators.groups import find_groups
 from bayes_basis.emulators.predictors import Design, Regression, Trained, Trainer
 
-MOST_RUNS = 3000
-"""A factorisation then takes about a second, and a posterior about a minute."""
+MOST_RUNS = 2000
+"""A factorisation then takes a third of a second, and a posterior under a minute."""
 
 _NEAREST = 500  # runs that are all about equally likely to be used
 

@@ -68,7 +68,7 @@ def descend(score: Score, unit: Floats, rng: np.random.Generator, moves: float =
         if gathered or volume < SMALLEST_VOLUME:
             break  # at a minimum that lies outside
         if last := middle == 0:
-            weights, stop, target = 1.0 * (scores <= 1), 1.0, inside
+            weights, stop, target = (scores <= 1).astype(float), 1.0, inside
         else:
             rise = next_rise(least - excess, _STIFFEST / (middle - least + 1e-3 * least))
             weights, stiffness = np.exp(rise * (least - excess)), stiffness + rise

@@ -45,7 +45,7 @@ def independent_chains(walkers: Walkers, effort: Effort) -> Iterator[Chains]:
         points, weights = (
             np.array(part)[:, thinning - 1 :: thinning] for part in zip(*paths, strict=True)
         )
-        densities = weights.ravel() + mixture.log_density(np.vstack(points))
+        densities = weights.ravel() + mixture.log_density(points.reshape(count, -1))
         yield Chains("metropolis", target, points, densities=densities.reshape(weights.shape))
         thinning *= 2
 
