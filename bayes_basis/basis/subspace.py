@@ -95,10 +95,14 @@ class Subspace:
 
     def near_root(self, rows: Floats) -> Floats:
         """`residual_root`, going by the runs near the observations."""
+        return self.residuals(rows) * self.near_factors[:, None]
+
+    @property
+    def near_factors(self) -> Floats:
+        """What each of the `residuals` is multiplied by in `near_root`."""
         if self.nearness is None:
-            return self.residual_root(rows)
-        shares = self.near_scale * self.nearness / self.nearness.sum()
-        return self.residuals(rows) * np.sqrt(shares)[:, None]
+            return np.full(len(self.runs), math.sqrt(self.residual_scale / (len(self.runs) - 1)))
+        return np.asarray(np.sqrt(self.near_scale * self.nearness / self.nearness.sum()))
 
     def on_fields(self, coefficients: Floats, residuals: Floats) -> Floats:
         """μ + Γc + a combination of the runs' `residuals`, as weights on the span's fields."""

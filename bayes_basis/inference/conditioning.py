@@ -157,10 +157,10 @@ class Conditioner:
 
         subspace, (z, draws, geometries, inside) = basis.subspace, noises[e]
         geometry, observed = geometries[0], np.array([each.observed for each in geometries])
-        identity, root = np.eye(len(basis.span)), subspace.near_root(geometry.rows)
+        root = subspace.near_root(geometry.rows)
         residual = observed - subspace.reconstruct(geometry.rows, coefficients)
-        weights = subspace.reconstruct(identity, coefficients)
-        weights += normal_given(root.T, residual, rng) @ subspace.near_root(identity)
+        drawn = normal_given(root.T, residual, rng) * subspace.near_factors
+        weights = subspace.on_fields(coefficients, drawn)
         simulator = basis.span.combine(weights)
         simulator += basis.span.mean
 

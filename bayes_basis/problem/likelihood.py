@@ -64,6 +64,11 @@ class Likelihood:
         return self.predictor.has_gradients
 
     def __call__(self, values: Floats, errors: Floats | None = None) -> Floats:
+        parts = batches(len(values), len(self.predictor.variance) * len(self.controls) ** 2)
+        if len(parts) > 1:  # covariances between many experiments would fill the memory
+            return np.concatenate(
+                [self(values[p], None if errors is None else errors[p]) for p in parts]
+            )
         mean, variance = self.moments(values)
         result = np.full(len(values), -np.inf)
         for own, mixture in self._mixtures(errors):

@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from bayes_basis._batches import batches
 from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.theorem import Misfit, _point_terms, differentiate
+from bayes_basis.problem.joint import joint_terms
 
 
 class Slopes(NamedTuple):
@@ -54,12 +54,8 @@ class Mixture(NamedTuple):
         """I(x) − R and log|S|, both (points, nodes)."""
         if variance.ndim == 2:
             return _terms(self, np.ascontiguousarray(mean), np.ascontiguousarray(variance))
-        quadratic, log_det = np.empty((2, len(mean), len(self.targets)))
-        for batch in batches(len(mean), 4 * self.loadings.size):
-            root = np.linalg.cholesky(self._total(variance[batch]))
-            residual = self.targets[..., None] - self.loadings @ mean[batch, None, :, None]
-            quadratic[batch] = np.sum(np.linalg.solve(root, residual) ** 2, axis=(2, 3))
-            log_det[batch] = 2 * np.log(root.diagonal(0, 2, 3)).sum(axis=2)
+        scaled = variance * self.variance_factors[: variance.shape[1], None, None]
+        quadratic, log_det = joint_terms(self.loadings, self.targets, mean, scaled)
         return quadratic, log_det
 
     def log_joint(self, mean: Floats, variance: Floats, beta: float = 1.0) -> Floats:
