@@ -65,7 +65,7 @@ def _strata(space: ParameterSpace, prior: Floats) -> tuple[list[int], Ints]:
     values, columns = space.from_unit(prior[:, : len(space.names)]), list[int]()
     strata = np.zeros(len(prior), np.intp)
     for j in sorted(
-        np.flatnonzero(space.discrete), key=lambda j: space.names[j] not in space.choices
+        np.flatnonzero(space.discrete).tolist(), key=lambda j: space.names[j] not in space.choices
     ):
         finer = np.unique(values[:, [*columns, j]], axis=0, return_inverse=True)[1]
         if finer.max() < _MOST_STRATA:

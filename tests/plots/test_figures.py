@@ -67,7 +67,7 @@ def test_names_stay_text_and_nothing_global_changes(name, odd, printed):
     assert dict(mpl.rcParams) == before
     assert not plt.get_fignums()
     text, (field,) = "".join(printed).replace(" ", ""), odd.ensemble.layout.fields
-    if name in ("errors", "lattice", "marginals", "pairs", "traces", "ranks", "sobol"):
+    if name in ("errors", "lattice", "marginals", "pairs", "traces", "ranks", "sobol", "failures"):
         assert all(each.replace(" ", "") in text for each in odd.nroy.space.names)
     elif name not in ("truncation", "coefficients", "predictions", "coverage", "waves", "cutoff"):
         assert field.replace(" ", "") in text
@@ -82,7 +82,8 @@ def test_matplotlib_reads_any_escaped_name_back(name):
 @pytest.mark.parametrize("name", FIGURES)
 def test_the_wrong_object_is_refused(name, odd):
     with pytest.raises((TypeError, ValueError), match="Expected the result of"):
-        getattr(bb.plots, name)(odd.ensemble, *arguments(name, odd)[1:])
+        wrong = odd.emulator if name == "failures" else odd.ensemble
+        getattr(bb.plots, name)(wrong, *arguments(name, odd)[1:])
 
 
 def test_a_notebook_gets_one_picture(toy):
