@@ -189,7 +189,9 @@ def observed_cells(experiments: Sequence[Experiment]) -> Floats:
 def setting_of(emulator: Emulator, controls: Floats) -> Floats:
     """The `controls` as inputs of the emulator."""
     ensemble, d = emulator.ensemble, len(emulator.ensemble.space.names)
-    return ensemble.space.inputs(ensemble.values[:1, :d], controls)[0, d:]
+    return ensemble.space.inputs(ensemble.values[:1, :d], controls)[
+        0, ensemble.space.n_parameter_inputs :
+    ]
 
 
 def _patterns(mean: Floats, vectors: Floats, count: int) -> Floats:
