@@ -8,11 +8,13 @@ some scattered cells, and calibrates on the rest.
 
 import argparse
 import os
+import resource
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter, zoom
 
 import bayes_basis as bb
+from benchmarks.simulators import synthetic
 
 SIZES = (0.15, 0.3, 0.5, 2.0, 5.0)
 
@@ -165,24 +168,22 @@ def case(setting, kind, size, rng, forecast=True):
         return {"answered": 0.0, "refusal": str(error)[:130]}
     # The posterior is over the whole prior, so that matching cannot help it.
     idata, sound = posterior(setting.emulator, observations)
-    draws = idata["posterior"].to_dataset().to_dataframe()[list(truth)]
-    inside = (draws.quantile(0.05) < pd.Series(truth)) & (pd.Series(truth) < draws.quantile(0.95))
+    draws = table_of(idata)
     row = {
         "answered": float(sound),
-        "covered": inside.mean(),
+        "covered": covered(draws, truth),
         "ruled out": 1.0 - nroy.contains(pd.DataFrame([truth]))[0],
         "widening": nroy.discrepancy.widening.median(),
     }
     if not size:
         perfect = posterior(setting.emulator, bb.Observations(z, observations.error, 0))[0]
-        others = perfect["posterior"].to_dataset().to_dataframe()[list(truth)]
-        row["sd ratio"] = (draws.std() / others.std()).median()
+        row["sd ratio"] = (draws.std() / table_of(perfect).std()).median()
     if forecast:
         fields = bb.PosteriorFields(idata, setting.emulator, observations)
         low, high = fields.sample("reality", 99, random_seed=0).quantile(
             [0.05, 0.95], "draw", method="weibull", skipna=False
         )
-        held = ((low < reality) & (reality < high)).to_numpy()
+        held = ((low - 1e-9 < reality) & (reality < high + 1e-9)).to_numpy()
         row["forecast"] = held[hidden & field.notnull().to_numpy()].mean()
     return row
 
@@ -194,7 +195,7 @@ def coverage(options):
     for name in options.simulators:
         for i, (kind, size) in enumerate(plan * options.repeats):
             rng = np.random.default_rng([options.seed, i, *name.encode()])
-            row = case(SIMULATORS[name](), kind, size, rng)
+            row = case(SIMULATORS[name](), kind, size, rng, i < options.forecasts)
             rows.append({"simulator": name, "kind": kind, "size": size, **row})
             if options.output:
                 pd.DataFrame(rows).to_csv(options.output, index=False)
@@ -205,8 +206,118 @@ def coverage(options):
     print(table[table["size"] > 0].mean(numeric_only=True).round(3))
 
 
+def table_of(idata):
+    return idata["posterior"].to_dataset().to_dataframe()
+
+
+def covered(draws, truth):
+    """The share of the parameters that lie in their 90% intervals."""
+    truth = pd.Series(truth)[draws.columns]
+    return ((draws.quantile(0.05) < truth) & (truth < draws.quantile(0.95))).mean()
+
+
+def stated(options):
+    """Biases from a known covariance: the cost of not knowing it, and false refusals of it."""
+    rows = []
+    for name, i in product(options.simulators, range(options.repeats)):
+        setting, rng = SIMULATORS[name](), np.random.default_rng([options.seed, i, *name.encode()])
+        _, field = setting.truth(rng)
+        lengths = {k: rng.choice([0.1, 0.3]) * float(np.ptp(field[k].values)) for k in field.dims}
+        if "lat" in lengths:
+            lengths = {"great_circle_km": rng.choice([1500, 4000])}
+        kernel = (bb.cov.Matern12, bb.cov.Matern32, bb.cov.ExpQuad)[i % 3]
+        known = kernel(sd=setting.sd * rng.choice(SIZES), lengthscale=lengths) if i % 4 else 0
+        error = bb.cov.WhiteNoise(sd=setting.sd)
+        aligned = bb.Observations(field, error, known).align(setting.emulator.ensemble)
+        z = aligned.label(aligned.values + aligned.sample_error(1, rng)[0])
+        row = {"simulator": name, "refused": 0.0}
+        try:
+            if known and i < options.compared:
+                sds = [
+                    table_of(posterior(setting.emulator, bb.Observations(z, error, each))[0]).std()
+                    for each in (known, None)
+                ]
+                row["sd ratio"] = (sds[1] / sds[0]).median()
+            else:
+                bb.Problem.of(setting.emulator, bb.Observations(z, error, known))
+        except (bb.TerminalCaseError, bb.EmptyNROYError) as caught:
+            row["refused"] = 1.0
+            print(name, i, str(caught)[:150])
+        rows.append(row)
+    table = pd.DataFrame(rows)
+    print(table.groupby("simulator").agg(["count", "mean", "median"]).round(2))
+    print(table.describe().round(3))
+
+
+def mistakes(options):
+    """Observations that are wrong, rather than a simulator that is."""
+    changes = {
+        "units × 1000": lambda f, _: 1000 * f,
+        "units × 3.6": lambda f, _: 3.6 * f,
+        "units ÷ 10": lambda f, _: f / 10,
+        "kelvin": lambda f, _: f + 273.15,
+        "sign": lambda f, _: -f,
+        "rolled a quarter": lambda f, _: f.roll({f.dims[-1]: f.shape[-1] // 4}),
+        "shifted 2 cells": lambda f, _: f.shift({f.dims[0]: 2}),
+        "reversed": lambda f, _: f.copy(data=f.values[..., ::-1]),
+        "unrelated": lambda f, rng: f.mean() + 0 * f + f.std() * (s := smooth(f, rng)) / s.std(),
+        "flat": lambda f, _: f.mean() + 0 * f,
+    }
+    rows = []
+    for name, label, i in product(options.simulators, changes, range(options.repeats)):
+        setting, rng = SIMULATORS[name](), np.random.default_rng([options.seed, i, *name.encode()])
+        truth, field = setting.truth(rng)
+        z = changes[label](field, rng) + rng.normal(0, setting.sd, field.shape)
+        row = {"simulator": name, "mistake": label, "caught": 0.0}
+        try:
+            observations = bb.Observations(z, bb.cov.WhiteNoise(sd=setting.sd))
+            row["covered"] = covered(table_of(posterior(setting.emulator, observations)[0]), truth)
+        except (bb.TerminalCaseError, bb.EmptyNROYError):
+            row["caught"] = 1.0
+        rows.append(row)
+    print(pd.DataFrame(rows).pivot_table(["caught", "covered"], "mistake", "simulator").round(2))
+
+
+def halves(options):
+    """Whether the halves of a real field agree on the parameters."""
+    from case_studies.data import famous, pism
+
+    for name in options.real:
+        if name == "pism":
+            whole, more = pism.observations(), {"n_vectors": 12}
+            ensemble = pism.ensemble(priors=pism.beta_priors())
+        else:
+            ensemble, whole, more = famous.map_ensemble(), famous.map_observations(), {}
+        emulator, z = bb.fit_emulator(ensemble, whole, **more), whole.values
+        idata = posterior(emulator, whole)[0]
+        print(idata["discrepancy_of_z"].to_dataset(), idata.attrs["variance_factors_z"].round(1))
+        print(table_of(idata).quantile([0.05, 0.5, 0.95]).T, flush=True)
+        first, second = places(z)
+        seen, overlaps = z.notnull().to_numpy(), []
+        splits = [each < np.median(each[seen]) for each in (first, second)]
+        for split in [*splits, (first // 0.17 + second // 0.17) % 2 == 0]:
+            parts = (replace(whole, values=z.where(own)) for own in (split, ~split))
+            a, b = (table_of(posterior(emulator, each)[0]).quantile([0.05, 0.95]) for each in parts)
+            overlaps.append(np.maximum(a.iloc[0], b.iloc[0]) < np.minimum(a.iloc[1], b.iloc[1]))
+            print(name, "overlap:", overlaps[-1].sum(), "of", len(overlaps[-1]), flush=True)
+
+
+def cost(options):
+    """CPU seconds from fit to posterior, on a square map."""
+    design, outputs, priors = synthetic(options.runs + 1, 6, (options.side,) * 2, 0)
+    ensemble = bb.Ensemble(design[1:], outputs[1:], priors)
+    noise = np.random.default_rng(0).normal(0, 0.1, outputs.shape[1:])
+    z = outputs.isel(run=0, drop=True) + noise
+    for _, discrepancy in product(range(options.repeats), (None, 0)):
+        start = time.process_time()
+        observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.1), discrepancy)
+        bb.calibrate(bb.fit_emulator(ensemble, observations), observations, random_seed=0)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(f"{discrepancy=}: {time.process_time() - start:.2f} s, {peak:.2f} GiB", flush=True)
+
+
 if __name__ == "__main__":
-    studies = {each.__name__: each for each in (coverage,)}
+    studies = {each.__name__: each for each in (coverage, stated, mistakes, halves, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     has_data = "BAYES_BASIS_DATA" in os.environ
@@ -215,6 +326,11 @@ if __name__ == "__main__":
     parser.add_argument("--sizes", nargs="+", type=float, default=SIZES)
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--unbiased", type=int, default=3, help="cases with no bias, a repeat")
+    parser.add_argument("--compared", type=int, default=12, help="stated cases to calibrate")
+    parser.add_argument("--real", nargs="+", default=["famous", "pism"])
+    parser.add_argument("--side", type=int, default=100, help="of the map whose cost is measured")
+    parser.add_argument("--runs", type=int, default=60)
+    parser.add_argument("--forecasts", type=int, default=1000, help="cases of each simulator")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", help="a CSV file for every case")
     arguments = parser.parse_args()

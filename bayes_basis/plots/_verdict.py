@@ -22,6 +22,7 @@ from bayes_basis.problem import Domain, EmptyNROYError, TerminalCaseError
 from bayes_basis.problem.diagnosis import reachable
 
 _MOST_SERIES, _CHECKED = 200, 500
+_BIASED = 0.95  # the probability of a discrepancy, from which the report calls attention to it
 
 
 class Answer(NamedTuple):
@@ -68,6 +69,9 @@ def _reach(nroy: NROY) -> Answer:
     """Whether the calibrated bound keeps anything, whichever bound the last wave used."""
     question, wave = "Can the simulator reach the observations?", nroy.waves[-1]
     detail = f"Within the stated errors, {percent(nroy.fraction)} of the prior is not ruled out."
+    if learned := nroy.discrepancy:
+        detail = f"{percent(nroy.fraction)} of the prior is not ruled out. "
+        detail += f"Of the simulator's bias, {learned.sentence}."
     if not isinstance(wave, BasisWave):
         return Answer(question, "good", "Yes, cell by cell", detail)
     try:
@@ -79,6 +83,8 @@ def _reach(nroy: NROY) -> Answer:
     except (TerminalCaseError, EmptyNROYError) as error:
         detail = f"The bound {wave.bound!r} keeps some points, but the calibrated one does not."
         return Answer(question, "bad", "No", f"{detail} {error}")
+    if learned and learned.probability > _BIASED:
+        return Answer(question, "caution", "Only with a bias", detail)
     values = nroy.space.from_unit(survey(nroy).unit[:_CHECKED])
     prospect = outlook(wave.rule, values, np.random.default_rng(nroy.seed))
     if prospect.worthwhile:

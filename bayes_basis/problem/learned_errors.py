@@ -162,7 +162,10 @@ class LearnedErrors:
 
         def distance(guess: Floats, exact: Floats) -> float:
             try:
-                both = [frame.decode(each).log_joint(*self.probes) for each in (guess, exact)]
+                both = [
+                    frame.decode(each).log_joint(*self.probes).clip(-1e20)
+                    for each in (guess, exact)
+                ]
             except np.linalg.LinAlgError:
                 return 1e6
             return float(np.max(np.abs(both[0] - both[1]) / np.maximum((best - both[1]) / _FAR, 1)))

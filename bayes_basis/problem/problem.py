@@ -40,6 +40,7 @@ from bayes_basis.problem.variance_factors import ceilings, fit_factors
 
 _STARTS = 16  # runs from which a search looks for modes
 _POOLED = 2000  # points of a search that the variance factors are fitted on
+_GROSS = 2.0  # times the largest reconstruction error that stated errors are allowed
 _PROBES = 3  # best fits, and as many runs, at which tables of the learned errors are checked
 
 
@@ -161,7 +162,11 @@ class Problem:
                 return mean, variance * joined(draft.misfits).variance_factors
 
             learned = learning.finish(draft.best_fits, domain.population(POPULATION, rng), moments)
-        (experiments,) = reachable([learned.experiments], bound)
+        experiments = learned.experiments
+        # The family only approximates a real bias, so a modest excess is no reason to refuse.
+        gross = any(each.null.reconstruction_ratio(each.geometry) > _GROSS for each in experiments)
+        if gross or bound != "calibrated":
+            reachable([experiments], bound)
         outside = np.array([each.null.outside for each in experiments])
         return replace(
             draft,

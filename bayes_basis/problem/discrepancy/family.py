@@ -33,6 +33,8 @@ class Form(NamedTuple):
         `EVEN`, `AS_ERROR` or `AS_SPREAD`.
     white, shaped
         The shares of the variance that are uncorrelated, and shaped like the output.
+    output
+        The share of that last part which is the output itself, rather than its variation.
     drift, control_length
         The length scales of the patterns' weights, and along the controls.
     """
@@ -45,6 +47,7 @@ class Form(NamedTuple):
     amplitude: float = EVEN
     white: float = 0.0
     shaped: float = 0.0
+    output: float = 0.3
     drift: float = 0.5
     control_length: float = 1.0
 
@@ -57,6 +60,7 @@ FORMS = (
     *(Form(1.5, length) for length in (0.05, 0.12, 0.3, 0.75)),
     *(Form(np.inf, length) for length in (0.04, 0.08, 0.16, 0.32, 0.64)),
     *(Form(1.5, 0.3, shaped=1.0, drift=drift) for drift in (0.3, 1.0)),
+    *(Form(1.5, 0.3, shaped=1.0, output=1.0, drift=drift) for drift in (0.3, 0.8, 2.0)),
 )
 FEW_FORMS = (Form(0.5, 0.06), Form(1.5, 0.3), Form(1.5, 0.3, shaped=0.5))
 CHECKED_FORMS = (*FEW_FORMS, Form(np.inf, 0.2), Form(1.5, 0.3, shaped=1.0))
@@ -73,7 +77,7 @@ def variations(n_axes: int, *, uneven: bool, controls: bool) -> Iterator[list[di
     axes = range(n_axes) if n_axes > 1 else ()
     yield [{"axis": axis, "stretch": stretch} for axis in axes for stretch in (0.25, 4.0)]
     yield [{"shaped": share} for share in (0.15, 0.6)]
-    yield [{"white": share} for share in (0.03, 0.4)]
+    yield [{"white": share} for share in (0.003, 0.03, 0.3)]
 
 
 def sizes(n_observed: int, largest: float) -> tuple[Floats, Floats]:

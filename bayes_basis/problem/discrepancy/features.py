@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 from scipy.linalg.lapack import dpstrf
 from scipy.spatial.distance import cdist
 
+from bayes_basis._linalg import svd
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators import Emulator
 from bayes_basis.problem.discrepancy.family import Form
@@ -22,7 +23,7 @@ from bayes_basis.problem.experiment import Experiment
 # Features of one field, and of all the fields and experiments. The cost grows as their cube.
 _MOST, _MOST_IN_ALL, _FEWEST = 360, 640, 32
 _FEW = 0.35  # of those, for a check, or where each value of learned errors needs a pass of its own
-_PATTERNS = 8  # of the simulator's output, beside its mean
+_PATTERNS = 8  # of the simulator's output, beside the output itself
 _HANDFUL = 8  # cells, up to which a field is treated as so many scalars
 
 
@@ -109,9 +110,10 @@ class Features:
         smooth = (1 - form.white) * correlation(form.smoothness, scaled, scaled)
         smooth = (1 - form.shaped) * (smooth + form.white * np.eye(len(knots)))
         drifting = _root(form.shaped * correlation(1.5, coarse, coarse))
+        shares = np.where(np.arange(len(self.patterns)), 1 - form.output, form.output)
         return block_diag(
             self.amplitudes[int(form.amplitude), :, None] * _root(smooth),
-            np.kron(np.eye(len(self.patterns)), drifting),
+            np.kron(np.diag(np.sqrt(shares))[:, shares > 0], drifting),
         )
 
     @cached_property
@@ -154,7 +156,7 @@ class Features:
         spread = np.linalg.norm(vectors[:, knots], axis=0) + 1e-9 * error
         spread /= np.sqrt(np.mean((spread / error) ** 2))
         amplitudes = np.array([np.full(len(knots), typical), error, spread])
-        patterns = typical * _patterns(emulator.basis.span.mean[columns], vectors, n_patterns)
+        patterns = typical * _patterns(_fitted(experiments, columns), vectors, n_patterns)
         n_coarse, total = min(n_coarse, len(knots)), round(weights.sum())
         fields = np.repeat(np.arange(len(parts)), [part.stop - part.start for part in parts])
         return cls(
@@ -194,19 +196,30 @@ def setting_of(emulator: Emulator, controls: Floats) -> Floats:
     ]
 
 
-def _patterns(mean: Floats, vectors: Floats, count: int) -> Floats:
-    """The mean field and the leading `vectors`, with a mean square of 1 in all.
+def _fitted(experiments: Sequence[Experiment], columns: Ints) -> Floats:
+    """The output that is nearest to the observations, at some cells, averaged over experiments."""
+    basis, found = experiments[0].emulator.basis, []
+    subspace, spread = basis.subspace, basis.subspace.scores.std(axis=0)
+    for rows, observed in ((each.geometry.rows, each.geometry.observed) for each in experiments):
+        left, sizes, right = svd(spread[:, None] * (subspace.weights @ rows))
+        found.append(spread * (left @ (sizes / (1 + sizes**2) * (right @ observed))))
+    return np.asarray(basis.span.mean[columns] + np.mean(found, axis=0) @ basis.matrix[:, columns])
 
-    A pattern's share is its sd rather than its variance, as the smaller ones often identify
-    parameters of their own.
+
+def _patterns(output: Floats, vectors: Floats, count: int) -> Floats:
+    """The `output` and the leading `vectors`. The first has a mean square of 1, as do the rest.
+
+    The output is measured from its level where the runs differ least, which is often zero. A
+    vector's share is its sd rather than its variance, as the smaller ones often identify parameters
+    of their own.
     """
-    sizes = np.sqrt(np.mean(vectors**2, axis=1))
+    sizes, variances = np.sqrt(np.mean(vectors**2, axis=1)), np.sum(vectors**2, axis=0)
+    level = np.average(output, weights=1 / (variances + 0.01 * variances.mean() + 1e-150))
     leading = np.argsort(-sizes, kind="stable")[: count - 1]
-    patterns = np.vstack([mean - mean.mean(), vectors[leading]])
-    shares = np.array([sizes.max(), *sizes[leading]]) + 1e-300
+    patterns, shares = np.vstack([output - level, vectors[leading]]), sizes[leading] + 1e-300
     norms = np.sqrt(np.mean(patterns**2, axis=1))
-    norms[norms <= 1e-12 * np.abs(mean).max()] = np.inf  # constant, but for rounding
-    return patterns * (np.sqrt(shares / shares.sum()) / norms)[:, None]
+    norms[norms <= 1e-12 * np.abs(output).max()] = np.inf  # constant, but for rounding
+    return patterns * (np.sqrt([1, *shares / shares.sum()]) / norms)[:, None]
 
 
 def _root(covariance: Floats) -> Floats:

@@ -56,7 +56,7 @@ class LearnedDiscrepancy:
     log_weights, shares
         Each node's weight in the likelihood, and its posterior probability.
     credible
-        The node that history matching allows for: 90% of the posterior has less effect.
+        The node that history matching allows for: 90% of the posterior has less effect, or more.
     white
         By observed field, the sd of an uncorrelated part that every node has.
     errors
@@ -127,7 +127,7 @@ class LearnedDiscrepancy:
         else:
             sds = np.hypot(*self.table.reindex(columns=["sd", "white sd"]).fillna(0).T.to_numpy())
             sizes = zip(self.table.index, sds, strict=True)
-            found = "an sd of " + names(f"{sd:.2g} in {name!r}" for name, sd in sizes if sd)
+            found = "the sd is " + names(f"{sd:.2g} in {name!r}" for name, sd in sizes if sd)
         ends = dict.fromkeys(f"{each:.2g}" for each in (self.factors.min(), self.factors.max()))
         return f"{found}; allowing for it widens posteriors {' to '.join(ends)} times"
 

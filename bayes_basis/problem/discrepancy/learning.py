@@ -25,6 +25,7 @@ type Moments = Callable[[Floats], tuple[Floats, Floats]]  # of the coefficients,
 
 _NODES = 16  # where some discrepancy is certain: enough to place the ends of a 90% interval
 _MATCHING = 0.9  # the quantile of the discrepancy's effect that history matching allows for
+_STRAINED, _WIDENINGS = 0.03, 4  # the chance of a misfit at which it allows for more, so often
 _FIRST = 0.75  # and that the search allows for, before the parameters are known
 _FALSE_ALARM = 1e-3  # of the test for an uncorrelated part
 _ROUNDS = 4  # of fitting the errors or the uncorrelated part, each a pass over the fields
@@ -121,23 +122,35 @@ class Learning:
         TerminalCaseError
             If the observations look mistaken, rather than the simulator biased.
         """
-        evidence, (means, variances) = self.evidence, moments(fits := fits[-_POINTS:])
+        evidence, (means, spreads) = self.evidence, moments(fits := fits[-_POINTS:])
         shape = len(fits), len(evidence.experiments), -1
-        check_mistakes(evidence.experiments, means.reshape(shape), variances.reshape(shape))
-        closest = np.argsort(evidence.misfit(self.first).terms(means, variances)[0])
+        check_mistakes(evidence.experiments, means.reshape(shape), spreads.reshape(shape))
+        closest = np.argsort(evidence.misfit(self.first).terms(means, spreads)[0])
         near = Linearised.around(fits[closest], prior, moments)
         nodes, log_weights = _nodes(evidence.weigh(near.belief))
         misfits = [evidence.misfit(node) for node in nodes]
         shares = softmax(log_weights + [near.belief.log_evidence(each) for each in misfits])
         variances = np.array([near.variances(each) for each in misfits])
         order = np.argsort(np.log(variances).sum(axis=1), kind="stable")
+        credible = int(order[shares[order].cumsum().searchsorted(_MATCHING)])
+        # Where the best fit only just passes, matching would keep a sliver around it.
+        node, misfit, freedom = nodes[credible], misfits[credible], len(means[0]) - len(near.slopes)
+        for _ in range(_WIDENINGS):
+            if misfit.terms(means, spreads)[0].min() < chi2.isf(_STRAINED, max(freedom, 2)):
+                break
+            node = node if any(form.size for form in node) else nodes[order[-1]]
+            misfit = evidence.misfit(node := tuple(f._replace(size=1.5 * f.size) for f in node))
+        if misfit is not misfits[credible]:
+            credible, nodes, misfits = len(nodes), [*nodes, node], [*misfits, misfit]
+            log_weights, shares = np.r_[log_weights, -1e30], np.r_[shares, 0.0]
+            variances = np.vstack([variances, near.variances(misfit)])
         learned = LearnedDiscrepancy(
             evidence.experiments[0].emulator,
             self.observations,
             np.array(nodes, float),
             log_weights,
             shares,
-            int(order[shares[order].cumsum().searchsorted(_MATCHING)]),
+            credible,
             self.white,
             self.errors.values,
             evidence.ratios,
