@@ -142,8 +142,23 @@ def real(field, rng):
     return rng.choice([-1, 1]) * zoom(misfit, np.divide(field.shape, misfit.shape), order=1)
 
 
+# The next two were made up after the method was fixed.
+
+
+def step(field, rng):
+    """A jump across a line, as where two instruments meet."""
+    across = sum(rng.standard_normal() * each for each in places(field))
+    return np.where(across > np.quantile(across, rng.uniform(0.3, 0.8)), 1.0, -0.2)
+
+
+def tide(field, rng):
+    """A missing wave, which dies away along the last axis."""
+    phase = sum(rng.uniform(5, 25) * each for each in places(field)) + rng.uniform(0, 7)
+    return np.sin(phase) * np.exp(-2 * places(field)[-1])
+
+
 SIMULATORS = {each.__name__: cache(each) for each in (series, plane, globe, famous)}
-KINDS = {each.__name__: each for each in (smooth, rough, patch, process, real)}
+KINDS = {each.__name__: each for each in (smooth, rough, patch, process, real, step, tide)}
 
 
 def posterior(emulator, observations, within=None):
@@ -195,7 +210,7 @@ def coverage(options):
     for name in options.simulators:
         for i, (kind, size) in enumerate(plan * options.repeats):
             rng = np.random.default_rng([options.seed, i, *name.encode()])
-            row = case(SIMULATORS[name](), kind, size, rng, i < options.forecasts)
+            row = case(SIMULATORS[name](), kind, size, rng, i % options.forecast_every == 0)
             rows.append({"simulator": name, "kind": kind, "size": size, **row})
             if options.output:
                 pd.DataFrame(rows).to_csv(options.output, index=False)
@@ -330,7 +345,7 @@ if __name__ == "__main__":
     parser.add_argument("--real", nargs="+", default=["famous", "pism"])
     parser.add_argument("--side", type=int, default=100, help="of the map whose cost is measured")
     parser.add_argument("--runs", type=int, default=60)
-    parser.add_argument("--forecasts", type=int, default=1000, help="cases of each simulator")
+    parser.add_argument("--forecast-every", type=int, default=1, help="so many cases")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", help="a CSV file for every case")
     arguments = parser.parse_args()

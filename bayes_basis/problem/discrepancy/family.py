@@ -14,6 +14,9 @@ from bayes_basis._types import Floats
 
 PERFECT = 0.5  # the prior probability that no field has a discrepancy
 PERFECT_FIELD = 0.3  # that one field of several has none, given that some have
+# Of the part that is shaped like the output, the share whose weights are the same everywhere. It
+# mostly looks like a change of parameters and so leaves no residual: it is assumed, not measured.
+STEADY = 0.8
 EVEN, AS_ERROR, AS_SPREAD = range(3)  # what the discrepancy's sd is proportional to, over a field
 _STEP = 1.15  # between sizes: about two posterior sds where the data say most
 
@@ -33,8 +36,6 @@ class Form(NamedTuple):
         `EVEN`, `AS_ERROR` or `AS_SPREAD`.
     white, shaped
         The shares of the variance that are uncorrelated, and shaped like the output.
-    output
-        The share of that last part which is the output itself, rather than its variation.
     drift, control_length
         The length scales of the patterns' weights, and along the controls.
     """
@@ -47,7 +48,6 @@ class Form(NamedTuple):
     amplitude: float = EVEN
     white: float = 0.0
     shaped: float = 0.0
-    output: float = 0.3
     drift: float = 0.5
     control_length: float = 1.0
 
@@ -59,8 +59,7 @@ FORMS = (
     *(Form(0.5, length) for length in (0.015, 0.06, 0.25, 1.0)),
     *(Form(1.5, length) for length in (0.05, 0.12, 0.3, 0.75)),
     *(Form(np.inf, length) for length in (0.04, 0.08, 0.16, 0.32, 0.64)),
-    *(Form(1.5, 0.3, shaped=1.0, drift=drift) for drift in (0.3, 1.0)),
-    *(Form(1.5, 0.3, shaped=1.0, output=1.0, drift=drift) for drift in (0.3, 0.8, 2.0)),
+    *(Form(1.5, 0.3, shaped=1.0, drift=drift) for drift in (0.25, 0.7)),
 )
 FEW_FORMS = (Form(0.5, 0.06), Form(1.5, 0.3), Form(1.5, 0.3, shaped=0.5))
 CHECKED_FORMS = (*FEW_FORMS, Form(np.inf, 0.2), Form(1.5, 0.3, shaped=1.0))

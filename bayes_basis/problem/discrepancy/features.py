@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from bayes_basis._linalg import svd
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators import Emulator
-from bayes_basis.problem.discrepancy.family import Form
+from bayes_basis.problem.discrepancy.family import STEADY, Form
 from bayes_basis.problem.discrepancy.places import Interpolant, Places, choose_knots, correlation
 from bayes_basis.problem.experiment import Experiment
 
@@ -109,11 +109,10 @@ class Features:
             scaled[:, self.places.axes[int(form.axis)].columns] /= form.stretch
         smooth = (1 - form.white) * correlation(form.smoothness, scaled, scaled)
         smooth = (1 - form.shaped) * (smooth + form.white * np.eye(len(knots)))
-        drifting = _root(form.shaped * correlation(1.5, coarse, coarse))
-        shares = np.where(np.arange(len(self.patterns)), 1 - form.output, form.output)
+        drifting = _root(form.shaped * (STEADY + (1 - STEADY) * correlation(1.5, coarse, coarse)))
         return block_diag(
             self.amplitudes[int(form.amplitude), :, None] * _root(smooth),
-            np.kron(np.diag(np.sqrt(shares))[:, shares > 0], drifting),
+            np.kron(np.eye(len(self.patterns)), drifting),
         )
 
     @cached_property
@@ -207,7 +206,7 @@ def _fitted(experiments: Sequence[Experiment], columns: Ints) -> Floats:
 
 
 def _patterns(output: Floats, vectors: Floats, count: int) -> Floats:
-    """The `output` and the leading `vectors`. The first has a mean square of 1, as do the rest.
+    """The `output` and the leading `vectors`. The first has a mean square of ½, as do the rest.
 
     The output is measured from its level where the runs differ least, which is often zero. A
     vector's share is its sd rather than its variance, as the smaller ones often identify parameters
@@ -219,7 +218,7 @@ def _patterns(output: Floats, vectors: Floats, count: int) -> Floats:
     patterns, shares = np.vstack([output - level, vectors[leading]]), sizes[leading] + 1e-300
     norms = np.sqrt(np.mean(patterns**2, axis=1))
     norms[norms <= 1e-12 * np.abs(output).max()] = np.inf  # constant, but for rounding
-    return patterns * (np.sqrt([1, *shares / shares.sum()]) / norms)[:, None]
+    return patterns * (np.sqrt([0.5, *shares / shares.sum() / 2]) / norms)[:, None]
 
 
 def _root(covariance: Floats) -> Floats:
