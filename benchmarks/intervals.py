@@ -93,9 +93,16 @@ def main() -> None:
         return ((outputs >= targets.lower) & (outputs <= targets.upper)).all(axis=1)
 
     low, high = np.array(list(PRIORS.values())).T
-    prior = pd.DataFrame(np.random.default_rng(0).uniform(low, high, (500_000, 9)), columns=PRIORS)
-    good = prior[meets(prior)]
-    print(f"{len(good):,} of {len(prior):,} points of the prior meet every target.")
+    prior = pd.DataFrame(np.random.default_rng(0).uniform(low, high, (300_000, 9)), columns=PRIORS)
+    found = prior[meets(prior)].to_numpy()
+    print(f"{len(found):,} of {len(prior):,} points of the prior meet every target.")
+    rng, chains = np.random.default_rng(1), np.resize(found, (3000, 9))
+    for _ in range(100):  # Metropolis steps part the copies, and keep them uniform.
+        moved = chains + 0.15 * (rng.permutation(chains) - rng.permutation(chains))
+        accepted = meets(pd.DataFrame(moved, columns=PRIORS)).to_numpy()
+        accepted = accepted & ((moved > low) & (moved < high)).all(axis=1)
+        chains[accepted] = moved[accepted]
+    good = pd.DataFrame(chains, columns=PRIORS)
     for seed in range(options.seeds):
         start = time.process_time()
         nroy = match(targets, seed)

@@ -46,6 +46,8 @@ def _summary(observations: "Observations") -> Summary:
         facts["observed"] = names(count(n, kind) for kind, n in kinds.items() if n)
     if observations.settings is not None:
         facts["experiments"] = str(len(observations.settings))
+    if (many := observations.realisations) > 1:
+        facts["of"] = "the mean" + f" of {many:g} realisations" * (many < np.inf)
     if unknowns := observations.unknowns():
         facts["learned"] = names(unknowns)
     return Summary("Observations", facts)
@@ -93,6 +95,9 @@ class Observations:
         The controls of each experiment, a row for each entry along the ``experiment`` dimension
         of `values`. Errors are independent between experiments. Each has its own if an sd has
         that dimension too, or if `error` is a list, or a dict by experiment.
+    realisations
+        For a stochastic simulator, how many of its realisations z is the mean of. By default z is
+        one. ``math.inf`` says that z is the mean itself.
     """
 
     values: Any
@@ -101,6 +106,7 @@ class Observations:
     _: KW_ONLY
     operator: Operator | Mapping[str, Operator] | Rows | None = None
     settings: pd.DataFrame | None = None
+    realisations: float = 1
 
     def __post_init__(self) -> None:
         try:
@@ -126,6 +132,10 @@ class Observations:
             for role in ("error", "discrepancy"):
                 errors = by_experiment(getattr(self, role), settings.index, role)
                 object.__setattr__(self, role, errors)
+        if not (isinstance(self.realisations, Real) and self.realisations >= 1):
+            raise ValueError(
+                f"Expected `realisations` of 1 or more, or math.inf, got {self.realisations!r}."
+            )
         check_errors(self.error, "error")
         if isinstance(self.discrepancy, Real) and self.discrepancy == 0:
             object.__setattr__(self, "discrepancy", 0)
@@ -149,6 +159,7 @@ class Observations:
         controls: Sequence[str] = (),
         settings: pd.DataFrame | None = None,
         date_format: str | None = None,
+        realisations: float = 1,
     ) -> Self:
         """Read observations from a table with a row for each measurement.
 
@@ -164,8 +175,8 @@ class Observations:
             `history_match` tests intervals one by one, and `calibrate` reads them as ±3 sd.
         error
             A covariance to add to the table's sds, or to use if it has none.
-        discrepancy
-            As for `Observations`. A table of intervals alone has none unless you give one.
+        discrepancy, realisations
+            As for `Observations`. A table of intervals alone has no discrepancy unless given one.
         controls
             The columns that hold an experiment's controls. Rows with the same controls, or with
             the same label in a column ``experiment``, form one experiment.
@@ -182,7 +193,12 @@ class Observations:
         if discrepancy is None and read.rows.intervals.all():
             discrepancy = 0
         return cls(
-            read.values, error or {}, discrepancy, operator=read.rows, settings=read.settings
+            read.values,
+            error or {},
+            discrepancy,
+            operator=read.rows,
+            settings=read.settings,
+            realisations=realisations,
         )
 
     def intervals_apart(self) -> tuple[Self | None, Self | None]:

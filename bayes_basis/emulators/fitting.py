@@ -38,6 +38,11 @@ from bayes_basis.emulators.kernel import check_size
 from bayes_basis.emulators.nearness import DECAY, nearness, target_of
 from bayes_basis.emulators.predictors import Trainer
 from bayes_basis.emulators.regressors import CrossValidated, Regressor
+from bayes_basis.emulators.stochastic_fit import (
+    fit_stochastic,
+    noise_varies,
+    replicates_differ,
+)
 from bayes_basis.emulators.subset import MOST_RUNS, OnSubset, design_of
 from bayes_basis.emulators.unlisted import warn_of_unlisted
 
@@ -51,6 +56,7 @@ def fit_emulator(
     n_vectors: int | None = None,
     rotate: bool | Literal["auto"] = "auto",
     *,
+    stochastic: bool | Literal["auto"] = "auto",
     regressor: Regressor | None = None,
     corrections: Corrections | None = None,
     method: Literal["robust", "paper"] = "robust",
@@ -72,6 +78,10 @@ def fit_emulator(
     rotate
         "auto" turns the basis towards the observations if it would otherwise miss a pattern that
         they need and the ensemble has. True always does, and False never.
+    stochastic
+        True emulates a mean and a noise that varies with the parameters, and predicts one
+        realisation. "auto" does so if replicates differ, or if runs are clearly predicted better
+        that way; it needs 50 runs, at most 400 cells, and no other option.
     regressor
         A scikit-learn regressor, or any `Regressor`, in place of the Gaussian processes. Its error
         is measured by cross-validation.
@@ -95,6 +105,11 @@ def fit_emulator(
     check_metric("projection", projection)
     _check_corrections(corrections)
     rotate = rotate if rotate == "auto" else bool(rotate)
+    chosen = regressor, corrections, variance_explained, variance_floors
+    plain = all(each is None for each in chosen) and method == "robust" and rotate is not True
+    stochastic = _checked_stochastic(stochastic, plain=plain and isinstance(basis, str))
+    if stochastic and observations and observations.realisations > 1:
+        stochastic = True
     robust, n = method == "robust", ensemble.n_runs
     kind = basis if isinstance(basis, str) else "own"
     rotatable = observations is not None and kind != "own" and projection == "weighted"
@@ -139,6 +154,14 @@ def fit_emulator(
     if not robust and regressor is None:
         check_size(min(n, MOST_RUNS), q or MAX_AUTOMATIC_VECTORS)
     whitened = geometry.rows if geometry else recipe.metric
+
+    def noisy(recipe: Recipe = recipe) -> Emulator:
+        given = ensemble, observations, span, recipe, design, n_vectors, norms[projection]
+        with small_matrices(n):
+            return warn_of_unlisted(fit_stochastic(*given).corrected_for(whitened, observed))
+
+    if stochastic is True or (stochastic and replicates_differ(ensemble)):
+        return noisy()
     with small_matrices(n):
         sketch = None if q else coefficients.worthwhile(recipe, whitened)
         subspace = recipe.subspace(np.arange(n), sketch.errors.shape[1] if sketch else q or 1)
@@ -180,8 +203,24 @@ def fit_emulator(
         norm=norms[projection],
         left_out=LeftOut(variances, errors**2 / variances, order, corrections),
     )
+    if stochastic and noise_varies(emulator):
+        return noisy()
     with small_matrices(n):
         return warn_of_unlisted(emulator.corrected_for(whitened, observed))
+
+
+def _checked_stochastic(stochastic: object, *, plain: bool) -> bool | Literal["auto"]:
+    """The option, which is off unless the other options are `plain` enough to allow it."""
+    if stochastic not in ("auto", True, False):
+        raise ValueError(f'`stochastic` must be "auto", True or False, but got {stochastic!r}.')
+    if stochastic == "auto":
+        return "auto" if plain else False
+    if stochastic and not plain:
+        raise ValueError(
+            "stochastic=True has its own regressions and its own basis. Leave out every other "
+            "option but `n_vectors`."
+        )
+    return bool(stochastic)
 
 
 def _check_corrections(corrections: object) -> None:

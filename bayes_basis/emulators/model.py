@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -87,6 +87,10 @@ class FieldModel(ABC):
     @abstractmethod
     def mean_parts(self, n_points: int) -> Iterator[MeanPart]:
         """The varying part of the mean, in pieces small enough to evaluate at `n_points`."""
+
+    def averaging(self, realisations: float) -> Self:
+        """The model of a mean of this many runs, which differs only if the simulator is noisy."""
+        return self
 
     def field_moments(self, inputs: Floats, cells: Ints | slice = ALL) -> tuple[Floats, Floats]:
         """Mean and variance (points, cells) on the emulated scale."""

@@ -39,7 +39,9 @@ class FieldEmulator(FieldModel):
         """The simulator's field at each of `points`, with the emulator's uncertainty."""
         layout, inputs = self.ensemble.layout, self._inputs(points)
         check_values(len(inputs), layout.size)
-        return self.label_moments(*self.field_moments(inputs), point=_labels(points, len(inputs)))
+        return self.label_moments(
+            *self.field_moments(inputs), point=point_labels(points, len(inputs))
+        )
 
     def sample(self, points: Points, n_draws: int = 1, *, random_seed: Seed = None) -> Labelled:
         """Fields that the simulator might give, with `draw` and `point` dimensions.
@@ -51,7 +53,7 @@ class FieldEmulator(FieldModel):
         check_values(len(inputs) * n_draws, layout.size)
         rows = self.field_draws(np.tile(inputs, (n_draws, 1)), np.random.default_rng(random_seed))
         rows = layout.to_user(rows).reshape(n_draws, len(inputs), layout.size)
-        return self.label(rows, draw=np.arange(n_draws), point=_labels(points, len(inputs)))
+        return self.label(rows, draw=np.arange(n_draws), point=point_labels(points, len(inputs)))
 
     def probability(
         self,
@@ -124,7 +126,8 @@ class FieldEmulator(FieldModel):
         return self.ensemble.space.inputs(self.ensemble.space.values(points))
 
 
-def _labels(points: Points, count: int) -> np.ndarray:
+def point_labels(points: Points, count: int) -> np.ndarray:
+    """The index of a table of points, or else their positions."""
     flat = isinstance(points, pd.DataFrame) and points.index.nlevels == 1
     return np.asarray(points.index if flat else range(count))  # type: ignore[union-attr]
 

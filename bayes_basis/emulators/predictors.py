@@ -54,6 +54,17 @@ class Predictor(ABC):
         """
         raise TypeError(f"{type(self).__name__} has no gradients.")
 
+    def joint_moments(self, inputs: Floats) -> tuple[Floats, Floats] | None:
+        """The mean and the full covariance, if the coefficients are in fact correlated.
+
+        `inputs` are (points, experiments, d), and the experiments' coefficients lie end to end.
+        """
+        return None
+
+    def learnable(self) -> "Predictor":
+        """The same means, with only the variance that more runs would remove."""
+        return self
+
     def noise(self) -> Floats:
         """The part of each variance that is the simulator's own noise, as far as that is known."""
         return np.zeros(len(self.variance))
@@ -172,6 +183,16 @@ class Widened(Predictor):
         covariance, gradient = self.predictor.covariance_gradients(inputs)
         factor = self.variance[:, None, None]
         return (covariance + self.added[:, None, None]) * factor, gradient * factor[..., None]
+
+    def joint_moments(self, inputs: Floats) -> tuple[Floats, Floats] | None:
+        if (joint := self.predictor.joint_moments(inputs)) is None:
+            return None
+        count, roots = inputs.shape[1], np.tile(np.sqrt(self.variance), inputs.shape[1])
+        added = np.kron(np.ones((count, count)), np.diag(self.added))
+        return joint[0], (joint[1] + added) * np.outer(roots, roots)
+
+    def learnable(self) -> "Predictor":
+        return replace(self, predictor=self.predictor.learnable())
 
     def noise(self) -> Floats:
         return self.predictor.noise() * self.variance

@@ -86,7 +86,8 @@ class CellRule:
     ) -> Self:
         """The rule whose targets are those of `observations`."""
         targets = tuple(_targets(emulator, observations, average=summary == "mean"))
-        return cls(emulator.ensemble.space, emulator.cellwise, targets, nth, summary, threshold)
+        cellwise = emulator.averaging(observations.realisations).cellwise
+        return cls(emulator.ensemble.space, cellwise, targets, nth, summary, threshold)
 
     @property
     def names(self) -> tuple[str, ...]:

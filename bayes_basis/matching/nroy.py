@@ -19,10 +19,13 @@ from bayes_basis.data.design_table import with_failures
 from bayes_basis.data.lazy import results, shared, task
 from bayes_basis.data.usage import unused_note
 from bayes_basis.emulators import Corrections, Emulator, FieldEmulator
+from bayes_basis.emulators.stochastic import StochasticEmulator
 from bayes_basis.matching.outlook import Outlook, outlook
 from bayes_basis.matching.planning import next_runs
+from bayes_basis.matching.replicates import with_replicates
 from bayes_basis.matching.wave import BasisWave, Wave
 from bayes_basis.parameters import ParameterSpace
+from bayes_basis.parameters.seeds import with_seeds
 from bayes_basis.parameters.space import Points
 from bayes_basis.parameters.widening import check_succession, convert, same_prior
 from bayes_basis.problem import Domain, Problem, Rule
@@ -204,6 +207,7 @@ class NROY:
 
         Six in seven go where they would most sharpen the posterior. The rest go where the emulator
         knows least about this space. Any controls take the settings of the observed experiments.
+        For a stochastic simulator some runs are replicates, and a column gives each run a ``seed``.
         """
         check_count("n", n)
         if n > MAX_DESIGN:
@@ -211,7 +215,10 @@ class NROY:
         problem = wave.problem if isinstance(wave := self.waves[-1], BasisWave) else None
         rng = np.random.default_rng(random_seed)
         values = next_runs(problem, Domain(self.space, self).for_runs(rng), n, rng)
-        return self.space.frame(values)
+        if not isinstance(emulator := self.emulator, StochasticEmulator):
+            return self.space.frame(values)
+        values = with_replicates(emulator, values, self.contains(emulator.ensemble.design))
+        return with_seeds(self.space.frame(values), rng)
 
     @activity("Looking ahead")
     def outlook(self, n: int | None = None, *, random_seed: Seed = 0) -> Outlook:

@@ -40,7 +40,8 @@ def outlook(rule: FieldRule, values: Floats, runs: Floats, rng: np.random.Genera
     predictor, (misfit, threshold) = rule.predictor, rule.tolerances[0][0]
     inputs, count = rule.space.inputs(values, rule.controls[0]), len(values)
     mean, variance = predictor.moments(inputs)
-    noise = np.minimum(predictor.noise(), variance)
+    noise = (variance - predictor.learnable().moments(inputs)[1]).clip(0)  # where it varies
+    noise = noise if noise.any() else np.minimum(predictor.noise(), variance)
 
     # All the coefficients are taken to lose the same share of what runs can remove.
     weights = axis_weights(misfit, variance)

@@ -1,17 +1,20 @@
 """Space-filling designs for the first wave."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numba import njit
 
 from bayes_basis._compiled import compiled
+from bayes_basis._messages import check_count
 from bayes_basis._progress import activity
 from bayes_basis._types import Floats, Ints, Seed
 from bayes_basis.parameters.constraints import LinearConstraint
 from bayes_basis.parameters.gaps import Runs, fill_gaps
 from bayes_basis.parameters.parsing import Priors
+from bayes_basis.parameters.seeds import with_seeds
 from bayes_basis.parameters.space import ParameterSpace
 
 MAX_RUNS = 20_000
@@ -36,6 +39,7 @@ def design(
     *,
     constraints: Sequence[LinearConstraint] = (),
     existing: Runs | None = None,
+    replicates: int | None = None,
     random_seed: Seed = None,
 ) -> pd.DataFrame:
     """Return `n` runs that fill the priors: a Latin hypercube in their quantiles.
@@ -55,12 +59,21 @@ def design(
     existing
         An ensemble that has been run, perhaps under narrower priors or with fewer parameters. The
         new runs go where it is thinnest, and keep away from where its runs failed.
+    replicates
+        For a stochastic simulator, how many of the `n` runs to make at each point. A column
+        ``seed`` then gives each run its own. One is enough, and tells the most of the mean.
     """
     space = ParameterSpace.from_priors(priors, constraints=constraints)
     if not isinstance(n, int | np.integer) or n < 2:
         raise ValueError(f"Expected a whole number of runs, at least 2, got {n!r}.")
     check_run_count(n)
     rng = np.random.default_rng(random_seed)
+    if replicates is not None:
+        check_count("replicates", replicates)
+        options: dict[str, Any] = {"constraints": constraints, "existing": existing}
+        points = design(priors, max(-(-n // replicates), 2), **options, random_seed=rng)
+        runs = points.iloc[np.arange(n) % len(points)].reset_index(drop=True)
+        return with_seeds(runs, rng).rename_axis("run")
     if space.constraints or existing is not None:
         values = fill_gaps(space, n, existing, rng)
     else:

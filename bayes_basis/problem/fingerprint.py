@@ -31,6 +31,7 @@ def fingerprint(emulator: Emulator, observations: Observations) -> str:
         parts += [aligned.operator.data, aligned.operator.indices]
         parts += [aligned.error, aligned.discrepancy]
     parts += [list(observations.unknowns()), observations.discrepancy is None]
+    parts += [observations.realisations] * (observations.realisations != 1)
     digest = hashlib.sha256()
     for piece in _pieces(parts):
         digest.update(piece)

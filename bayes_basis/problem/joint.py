@@ -24,7 +24,7 @@ _NEGLIGIBLE = 3e-3  # a change in V over the errors' variance; log densities mov
 def joint_terms(loadings: Floats, targets: Floats, mean: Floats, covariance: Floats) -> Floats:
     """I(x) − R and log|S|, (2, points, nodes), given each node's H and y."""
     nodes = [(h, target - mean @ h.T) for h, target in zip(loadings, targets, strict=True)]
-    if len(mean) <= _FEW_POINTS or mean.shape[1] <= _FEW_COEFFICIENTS:
+    if covariance.ndim == 3 or len(mean) <= _FEW_POINTS or mean.shape[1] <= _FEW_COEFFICIENTS:
         return np.stack([_by_products(h, residuals, covariance) for h, residuals in nodes], -1)
     centre, (q, count) = covariance.mean(axis=0), covariance.shape[1:3]
     precisions = np.sum(loadings**2, axis=1).reshape(-1, q).max(axis=0)
@@ -46,6 +46,8 @@ def joint_terms(loadings: Floats, targets: Floats, mean: Floats, covariance: Flo
 
 def _total(loadings: Floats, covariance: Floats) -> Floats:
     """S at each point."""
+    if covariance.ndim == 3:  # A stochastic simulator's V is a full matrix.
+        return loadings @ covariance @ loadings.T + np.eye(len(loadings))
     (q, count), size = covariance.shape[1:3], len(loadings)
     by_vector = loadings.reshape(size, count, q).transpose(2, 0, 1)
     spread = (by_vector @ covariance).transpose(0, 2, 3, 1).reshape(-1, size, size)

@@ -129,6 +129,8 @@ class Likelihood:
         inputs = self._inputs(values)
         flat = inputs.reshape(-1, inputs.shape[-1])
         shape = len(values), len(self.controls) * len(self.predictor.variance)
+        if not independent and len(values) and (joint := self.predictor.joint_moments(inputs)):
+            return joint
         if independent or len(self.controls) == 1 or not len(values):
             mean, variance = self.predictor.moments(flat)
             return mean.reshape(shape), variance.reshape(shape)

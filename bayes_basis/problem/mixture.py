@@ -31,7 +31,8 @@ class Mixture(NamedTuple):
     """The fields of `Misfit`, with a first axis for the nodes, and each node's prior weight.
 
     Methods take the coefficients' `mean`, (points, experiments × q), and their `variance`. That
-    has the same shape, or is a covariance, (points, q, experiments, experiments).
+    has the same shape, or is a covariance, (points, q, experiments, experiments). For a stochastic
+    simulator it is full, (points, experiments × q, experiments × q), and has no `slopes`.
     """
 
     loadings: Floats
@@ -54,7 +55,10 @@ class Mixture(NamedTuple):
         """I(x) − R and log|S|, both (points, nodes)."""
         if variance.ndim == 2:
             return _terms(self, np.ascontiguousarray(mean), np.ascontiguousarray(variance))
-        scaled = variance * self.variance_factors[: variance.shape[1], None, None]
+        if variance.ndim == 3:
+            scaled = variance * np.sqrt(np.outer(self.variance_factors, self.variance_factors))
+        else:
+            scaled = variance * self.variance_factors[: variance.shape[1], None, None]
         quadratic, log_det = joint_terms(self.loadings, self.targets, mean, scaled)
         return quadratic, log_det
 

@@ -8,6 +8,7 @@ the draws are scaled to the errors on the next wave's runs, which the emulator n
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import ks_2samp
@@ -31,7 +32,7 @@ def error_ratio(problem: Problem, fresh: Ensemble, errors: Floats) -> float:
     Both are measured against the observations' errors, in the observed cells. What the basis leaves
     out counts too, as far as it differs between the runs: an offset there favours no parameters.
     """
-    emulator, space = problem.emulator, problem.space
+    emulator, space = problem.emulator.averaging(1), problem.space  # A run is one realisation.
     values = space.values(fresh.design, controls=False)
     order = np.argsort(-problem.likelihood(values, np.tile(errors, (len(values), 1))))
     fresh = fresh.select(order[: math.ceil(_NEAREST * len(order))])
@@ -65,12 +66,14 @@ def shift(
     likelihood = problem.likelihood
     mixture = likelihood.errors.at(errors)
     mean, variance = likelihood.moments(values, independent=True)
-    emulated, none = mixture.log_density(mean, variance), np.zeros_like(variance)
+    learnable = replace(likelihood, predictor=likelihood.predictor.learnable())
+    noise = (variance - learnable.moments(values, independent=True)[1]).clip(0)
+    emulated = mixture.log_density(mean, variance)
     order = np.argsort(values, axis=0)
     steps = np.diff(np.sort(values, axis=0), axis=0, append=np.inf) > 0  # Discrete values tie.
     distances = []
     for error in _error_draws(problem, values, rng):
-        logs = mixture.log_density(mean + scale * error, none) - emulated
+        logs = mixture.log_density(mean + scale * error, noise) - emulated
         weights = np.exp(logs - logs.max())
         gaps = np.cumsum((weights / weights.sum() - 1 / len(values))[order], axis=0)
         distances.append(np.max(np.abs(gaps) * steps, axis=0).mean())
@@ -85,7 +88,7 @@ def movement(before: Floats, after: Floats) -> float:
 
 def _error_draws(problem: Problem, values: Floats, rng: np.random.Generator) -> Floats:
     """Joint draws, (simulators, points, experiments × q). Experiments share their noise."""
-    predictor, factors = problem.emulator.widened, problem.corrections.variance_factors
+    predictor, factors = problem.emulator.widened.learnable(), problem.corrections.variance_factors
     noise = rng.standard_normal((len(factors), len(values), _N_SIMULATORS))
     draws = np.empty((len(problem.controls), *noise.shape))
     for e, controls in enumerate(problem.controls):

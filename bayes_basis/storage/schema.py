@@ -20,8 +20,12 @@ from bayes_basis.emulators import CellEmulator, Corrections, Emulator
 from bayes_basis.emulators.cell_processes import SeparateProcesses, SharedProcesses
 from bayes_basis.emulators.emulator import LeftOut
 from bayes_basis.emulators.held_out import Fold
+from bayes_basis.emulators.noise import Marginals, NoisyOutputs
 from bayes_basis.emulators.predictors import Widened
 from bayes_basis.emulators.processes import Process, Processes
+from bayes_basis.emulators.realisations import Realisations
+from bayes_basis.emulators.smoothing import KnotFeatures
+from bayes_basis.emulators.stochastic import StochasticEmulator
 from bayes_basis.emulators.warp import Warp
 from bayes_basis.matching import NROY
 from bayes_basis.matching.cell_rule import CellRule
@@ -135,7 +139,9 @@ RECORDS = {
     "Rows": Record(Rows, "labels intervals[measurement] file"),
     "ByExperiment": Record(ByExperiment, "labels parts chosen"),
     "SharedByRepeats": Record(SharedByRepeats, "covariance"),
-    "Observations": Record(data.Observations, "values error discrepancy operator settings"),
+    "Observations": Record(
+        data.Observations, "values error discrepancy operator settings realisations"
+    ),
     # Runs
     "Prior": Record(Prior, "family arguments", lambda **parts: Prior.from_dict(parts)),
     "Choice": Record(
@@ -191,6 +197,25 @@ RECORDS = {
         "ensemble basis predictor skill[vector] mean_variance[vector] folds corrections "
         "observations norm left_out",
         lambda ensemble, **attributes: Emulator(**attributes),
+        taken={"ensemble": attrgetter("ensemble")},
+    ),
+    "KnotFeatures": Record(KnotFeatures, "knots[knot,input] lengths[input]"),
+    "Marginals": Record(Marginals, "mean[run,output] noise[run,output] doubt[run,output]"),
+    "NoisyOutputs": Record(
+        NoisyOutputs,
+        "origin[output] unit[output] logged[output] floor[output] ceilings mean_features "
+        "noise_features mean_weights[output,feature] noise_weights[output,feature] roots",
+    ),
+    "Realisations": Record(
+        Realisations,
+        "variance[vector] outputs centre[output] projection[output,vector] inputs[run,input] "
+        "residuals[run,output] neighbours inflation count",
+    ),
+    "StochasticEmulator": Record(
+        StochasticEmulator,
+        "ensemble basis predictor skill[vector] mean_variance[vector] folds corrections "
+        "observations norm left_out cells[output] cells_left_out",
+        lambda ensemble, **attributes: StochasticEmulator(**attributes),
         taken={"ensemble": attrgetter("ensemble")},
     ),
     "SharedProcesses": Record(SharedProcesses, _CELL_PROCESSES),

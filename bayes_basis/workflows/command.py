@@ -178,7 +178,11 @@ class Command:
 
 
 def _values(run: Run) -> dict[str, Any]:
-    return {"run": run.label, **{str(name): value for name, value in run.point.items()}}
+    return {
+        "run": run.label,
+        "seed": run.seed,
+        **{str(name): value for name, value in run.point.items()},
+    }
 
 
 def _argument(argument: PathLike | float) -> str:

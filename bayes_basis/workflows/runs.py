@@ -1,10 +1,13 @@
 """One run: its files, and making it so that what it returns is never thrown away."""
 
+import hashlib
+import inspect
 import time
 import traceback
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 from urllib.parse import quote
@@ -12,12 +15,13 @@ from urllib.parse import quote
 import cloudpickle
 
 from bayes_basis.io.writing import write_atomically
+from bayes_basis.parameters.seeds import SEED, SEEDS
 from bayes_basis.workflows.locks import locked
 from bayes_basis.workflows.results import as_netcdf, is_nothing
 
 DESIGN = "design.csv"
 
-type Simulator = Callable[[dict[str, Any]], Any]
+type Simulator = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,14 @@ class Run:
     point: dict[str, Any]
     directory: Path
     again: bool = False
+
+    @property
+    def seed(self) -> int:
+        """That of the design, or else one that follows from the run's label and parameters."""
+        if isinstance(given := self.point.get(SEED), Integral):
+            return int(given)
+        digest = hashlib.sha256(repr((str(self.label), sorted(self.point.items()))).encode())
+        return 1 + int.from_bytes(digest.digest()) % (SEEDS - 1)
 
     def path(self, suffix: str = "") -> Path:
         """Return the path ``run_<label><suffix>``."""
@@ -115,7 +127,9 @@ def _make(
             if isinstance(simulator, Program):
                 result = simulator.simulate_run(run)
             else:
-                result = simulator(dict(run.point))
+                result = simulator(
+                    dict(run.point), **({SEED: run.seed} if _takes_seed(simulator) else {})
+                )
             if hasattr(result, "__dask_graph__"):  # The work is still to be done.
                 result = result.compute()
     except (Exception, SystemExit) as error:
@@ -134,6 +148,14 @@ def _make(
     except OSError:
         return Outcome(refusal=refusal, content=content, disk_error=True)
     return Outcome(refusal=refusal, content=content if refusal else b"")
+
+
+def _takes_seed(simulator: Simulator) -> bool:
+    """Say whether the simulator has a second parameter ``seed``, which it does not fix itself."""
+    with suppress(TypeError, ValueError):  # Compiled functions may have no signature.
+        others = list(inspect.signature(simulator).parameters.values())[1:]
+        return any(p.name == SEED and (p.default is None or p.default is p.empty) for p in others)
+    return False
 
 
 def _pickled(result: Any) -> bytes:

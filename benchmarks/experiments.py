@@ -1,0 +1,132 @@
+"""Dropped balls: several experiments, read from a table of measurements.
+
+``measured`` compares SEPIA's ball drop example with its exact posterior. ``many`` times fifty
+experiments. ``wrong`` calibrates a wrong law of drag, and predicts a ball that was left out.
+"""
+
+import argparse
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy.integrate import solve_ivp
+from scipy.stats import kstest
+
+import bayes_basis as bb
+
+PRIORS = {"C": (0.2, 2.0), "g": (8.0, 12.0)}
+AIR = 1.184  # kg/m³
+HEIGHTS = xr.DataArray(np.linspace(5, 100, 20), {"height": np.linspace(5, 100, 20)})
+
+
+def fall_time(
+    height: np.ndarray, radius: float, density: float, drag: float, g: float
+) -> np.ndarray:
+    """The exact time to fall from rest against a drag that grows as the square of the speed."""
+    k = 3 * drag * AIR / (8 * radius * density)
+    return np.arccosh(np.exp(k * height)) / np.sqrt(k * g)
+
+
+def distances(idata: xr.DataTree, table: pd.DataFrame) -> dict[str, float]:
+    """The Kolmogorov-Smirnov distance of each parameter from its exact posterior, on a grid."""
+    axes = {name: np.linspace(*ends, 600) for name, ends in PRIORS.items()}
+    squares = sum(
+        ((fall_time(row.height, row.R, row.rho, *np.ix_(*axes.values())) - row.value) / row.sd) ** 2
+        for row in table.itertuples()
+    )
+    weights = np.exp((squares.min() - squares) / 2)
+    found = {}
+    for k, (name, axis) in enumerate(axes.items()):
+        mass = weights.sum(axis=1 - k) / weights.sum()
+        draws, cdf = idata.posterior[name].to_numpy().ravel(), mass.cumsum() - mass / 2
+        found[name] = round(kstest(np.interp(draws, axis, cdf), "uniform").statistic, 3)
+        print(f"{name}: {draws.mean():.3f} ± {draws.std():.3f}, exact {mass @ axis:.3f}", end=" ")
+        print(f"± {np.sqrt(mass @ axis**2 - (mass @ axis) ** 2):.3f}, KS {found[name]}")
+    return found
+
+
+def measured() -> None:
+    folder = Path(os.environ["BAYES_BASIS_DATA"]) / "ball_drop"
+    design = pd.DataFrame(np.loadtxt(folder / "desNative80x4Cg.txt"), columns=["R", "rho", *PRIORS])
+    coords = {"height": np.loadtxt(folder / "simHeights101x1")}
+    runs = xr.DataArray(np.loadtxt(folder / "sims101x80Cg.txt"), coords, ["height", "run"])
+    columns = ["R", "air", "rho", "height", "value", "sd"]
+    table = pd.DataFrame(np.loadtxt(folder / "fieldDat15x6gparam.txt"), columns=columns)
+    ensemble = bb.Ensemble(design, runs, PRIORS, controls=["R", "rho"])
+    observations = bb.Observations.from_table(table, controls=["R", "rho"], discrepancy=0)
+    emulator = bb.fit_emulator(ensemble, observations)
+    distances(bb.calibrate(emulator, observations, random_seed=0), table)
+
+
+def simulated(n_runs: int) -> bb.Ensemble:
+    """Balls of one density, whose radius is the control."""
+    design = bb.design(PRIORS | {"R": (0.04, 0.2)}, n_runs, random_seed=0)
+    runs = [fall_time(HEIGHTS, x.R, 400, x.C, x.g) for x in design.itertuples()]
+    return bb.Ensemble(design, xr.concat(runs, "run").rename("time"), PRIORS, controls="R")
+
+
+def many() -> None:
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"R": np.repeat(rng.uniform(0.04, 0.2, 50), rng.integers(2, 7, 50))})
+    table = table.assign(rho=400, height=rng.uniform(5, 100, len(table)))
+    true = fall_time(table.height, table.R, 400, 0.6, 9.8)
+    table = table.assign(value=rng.normal(true, 0.03 * true), sd=0.03 * true)
+    ensemble = simulated(60)
+    for discrepancy in (0, None):
+        start = time.process_time()
+        observations = bb.Observations.from_table(table, controls="R", discrepancy=discrepancy)
+        idata = bb.calibrate(bb.fit_emulator(ensemble, observations), observations, random_seed=0)
+        print(f"discrepancy={discrepancy}: {time.process_time() - start:.0f} CPU seconds")
+        distances(idata, table)
+
+
+def real_times(radius: float, friction: float) -> np.ndarray:
+    """Reality, in which the air also has a drag in proportion to the speed."""
+    square, linear = 3 * 0.5 * AIR / (8 * radius * 400), friction * (0.1 / radius) ** 0.5
+
+    def slope(height: float, state: np.ndarray) -> list[float]:
+        return [1 / state[1], 9.8 / state[1] - square * state[1] - linear]
+
+    start = [np.sqrt(2e-4 / 9.8), np.sqrt(2e-4 * 9.8)]  # after a tenth of a millimetre
+    return solve_ivp(slope, (1e-4, 100), start, t_eval=HEIGHTS.to_numpy(), rtol=1e-8).y[0]
+
+
+def wrong(count: int = 8) -> None:
+    ensemble, scores = simulated(80), []
+    independent = bb.cov.Matern32(sd=pm.HalfNormal.dist(0.1), lengthscale={"height": 50})
+    for seed in range(count):
+        rng = np.random.default_rng(seed)
+        radii, friction = np.linspace(0.05, 0.19, 7), rng.uniform(0.2, 0.6)
+        hidden = radii[1 + seed % 5]
+        rows = [
+            {"R": radius, "height": float(HEIGHTS[k]), "value": rng.normal(times[k], 0.01)}
+            for radius in radii[radii != hidden]
+            for times in [real_times(radius, friction)]
+            for k in rng.choice(len(HEIGHTS), 8, replace=False)
+        ]
+        table, truth = pd.DataFrame(rows).assign(sd=0.01), real_times(hidden, friction)
+        for name, discrepancy in {"learned": None, "independent": independent}.items():
+            observations = bb.Observations.from_table(table, controls="R", discrepancy=discrepancy)
+            emulator = bb.fit_emulator(ensemble, observations)
+            idata = bb.calibrate(emulator, observations, random_seed=seed)
+            fields = bb.PosteriorFields(idata, emulator, observations)
+            draws = fields.sample("reality", 200, setting={"R": hidden}, random_seed=0).to_numpy()
+            low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+            crps = np.abs(draws - truth).mean() - np.abs(draws - draws[:, None]).mean() / 2
+            scores.append((name, np.mean((low < truth) & (truth < high)), crps))
+            print(seed, *scores[-1])
+    print(pd.DataFrame(scores, columns=["", "90% coverage", "CRPS (s)"]).groupby("").mean())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["measured", "many", "wrong"])
+    globals()[parser.parse_args().study]()
+
+
+if __name__ == "__main__":
+    main()
