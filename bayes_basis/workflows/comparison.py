@@ -19,14 +19,18 @@ from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
 from bayes_basis.inference import SamplingError, calibrate
+from bayes_basis.inference.observed import ObservedFields
+from bayes_basis.inference.posterior import Posterior
 from bayes_basis.inference.process import FieldProcess
-from bayes_basis.inference.record import read_record
+from bayes_basis.inference.samplers.walkers import Walkers
 from bayes_basis.matching import NROY, history_match
+from bayes_basis.matching.wave import BasisWave
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.levels import variable_names
 from bayes_basis.parameters.spread import contraction
 from bayes_basis.problem import EmptyNROYError, TerminalCaseError
 from bayes_basis.problem.bounds import Bound
+from bayes_basis.problem.domain import POPULATION
 from bayes_basis.problem.problem import basis_emulator, check_arguments
 from bayes_basis.search.populations import temper
 from bayes_basis.workflows.alternatives import with_fixed_discrepancy, with_learned_discrepancy
@@ -153,8 +157,9 @@ def compare_methods(
         raise ValueError(f"Expected `held_out` as a share from 0 to 0.5, but got {held_out!r}.")
     rng, ensemble = np.random.default_rng(random_seed), emulator.ensemble
     bound: Bound = "calibrated"
-    if within and within.emulator is emulator and within.observations is observations:
-        bound, earlier = getattr(within.waves[-1], "bound", bound), len(within.waves) - 1
+    last = within.waves[-1] if within else None
+    if within and isinstance(last, BasisWave) and last.problem.is_of(emulator, observations):
+        bound, earlier = last.bound, len(within.waves) - 1
         within = within.up_to(earlier) if earlier else None
     split = Split.of(observations, ensemble, held_out)
     variants = {
@@ -162,7 +167,7 @@ def compare_methods(
         "learned": with_learned_discrepancy(observations),
     }
     fitter = _Fitter(emulator, within, bound, draws, rng)
-    methods: dict[str, tuple[Callable[[Observations], _Fit], Observations]] = {
+    methods: dict[str, tuple[Callable[..., _Fit], Observations]] = {
         "NROY": (fitter.uniform, observations),
         "weighted NROY": (fitter.weighted, observations),
     }
@@ -185,7 +190,7 @@ def compare_methods(
             rows[name]["outside_nroy"] = 1 - kept.mean()
         if split.size:
             try:
-                rows[name] |= _scores(method(hide(given)), emulator, hide(given), split, rng)
+                rows[name] |= _scores(method(hide(given), rough=True), split, rng)
             except tuple(_REFUSALS) as error:
                 rows[name]["status"] = f"ok; not scored ({_REFUSALS[type(error)]})"
 
@@ -205,12 +210,15 @@ def compare_methods(
 
 class _Fit(NamedTuple):
     values: Floats  # (draws, d)
-    source: Any  # the NROY space or the DataTree
+    source: Any  # the NROY space, the DataTree or, if it is rough, the `ObservedFields`
     seconds: float
 
 
 class _Fitter:
-    """The methods. Those that start from the same wave share it, and each is charged for it."""
+    """The methods. Those that start from the same wave share it, and each is charged for it.
+
+    A `rough` fit has only enough points to predict with.
+    """
 
     def __init__(
         self,
@@ -230,25 +238,35 @@ class _Fitter:
 
         self.wave = wave
 
-    def uniform(self, observations: Observations) -> _Fit:
+    def uniform(self, observations: Observations, rough: bool = False) -> _Fit:
         (nroy, seconds), start = self.wave(observations), perf_counter()
-        values = self.space.from_unit(nroy.region.sample(_CHAINS * self.draws, self.rng))
+        values = self.space.from_unit(self._inside(nroy, rough))
         return _Fit(values, nroy, seconds + perf_counter() - start)
 
-    def weighted(self, observations: Observations) -> _Fit:
+    def weighted(self, observations: Observations, rough: bool = False) -> _Fit:
         """By tempering, since plain weights would leave a handful of points in a wide space."""
-        (values, nroy, seconds), start = self.uniform(observations), perf_counter()
+        (nroy, seconds), start = self.wave(observations), perf_counter()
 
         def log_weight(unit: Floats) -> Floats:
             points = self.space.from_unit(unit)
             kept = nroy.score(points, 1.0) <= 1
             return np.where(kept, -nroy.waves[-1].rule.implausibility(points), -np.inf)
 
-        unit = temper(log_weight, nroy.region.sample(len(values), self.rng), self.rng).unit[-1]
+        unit = temper(log_weight, self._inside(nroy, rough), self.rng).unit[-1]
         return _Fit(self.space.from_unit(unit), nroy, seconds + perf_counter() - start)
 
-    def posterior(self, observations: Observations, wave: bool = False) -> _Fit:
+    def _inside(self, nroy: NROY, rough: bool) -> Floats:
+        if rough:
+            return nroy.region.population(POPULATION, self.rng)
+        return nroy.region.sample(_CHAINS * self.draws, self.rng)
+
+    def posterior(
+        self, observations: Observations, wave: bool = False, rough: bool = False
+    ) -> _Fit:
         (nroy, seconds), start = self.wave(observations) if wave else (None, 0.0), perf_counter()
+        if rough:
+            target = Posterior(ObservedFields.of(self.emulator, observations, nroy), nroy)
+            return _Fit(target.rows(Walkers.settled(target, self.rng).points), target.observed, 0.0)
         options: dict[str, Any] = {"draws": self.draws, "chains": _CHAINS, "random_seed": self.rng}
         idata = calibrate(self.emulator, observations, nroy, **options)
         values = [
@@ -267,14 +285,12 @@ def _ranges(space: ParameterSpace, values: Floats) -> dict[str, float]:
     }
 
 
-def _scores(
-    fit: _Fit, emulator: Emulator, visible: Observations, split: Split, rng: np.random.Generator
-) -> dict[str, float]:
+def _scores(fit: _Fit, split: Split, rng: np.random.Generator) -> dict[str, float]:
     """Every method predicts alike. History matching takes any learned errors at their best fit."""
     if isinstance(fit.source, NROY):
         process = FieldProcess.of_problem(fit.source.problem)
         errors = np.exp(fit.source.problem.fitted_errors.mode)
         rows = np.hstack([fit.values, np.tile(errors, (len(fit.values), 1))])
     else:
-        process, rows = read_record(fit.source, emulator, visible, None)
+        process, rows = fit.source.process, fit.values
     return split.scores(process, rng.permutation(rows)[:_PREDICTIONS], rng)

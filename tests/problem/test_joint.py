@@ -27,3 +27,13 @@ def test_many_experiments_give_the_dense_terms_whether_or_not_h_is_singular(rank
         total, gap = np.eye(size) + nodes[j] @ v @ nodes[j].T, target - nodes[j] @ mean[p]
         assert quadratic[p, j] == pytest.approx(gap @ np.linalg.solve(total, gap), rel=1e-7)
         assert log_det[p, j] == pytest.approx(np.linalg.slogdet(total)[1], rel=1e-7)
+
+
+def test_a_tile_of_points_gives_the_dense_terms():
+    rng, q = np.random.default_rng(0), 9
+    h, target, factors = np.tril(rng.standard_normal((q, q))), rng.standard_normal(q), rng.random(q)
+    mean, variance = rng.standard_normal((45, q)), rng.lognormal(0, 3, (45, q))
+    found = Mixture.of([Misfit(h, target, factors, 0.0, 0.0, q)]).terms(mean, variance)
+    total, gaps = np.eye(q) + h * (variance * factors)[:, None] @ h.T, target - mean @ h.T
+    quadratic = np.sum(gaps * np.linalg.solve(total, gaps[..., None])[..., 0], axis=1)
+    np.testing.assert_allclose(np.squeeze(found), [quadratic, np.linalg.slogdet(total)[1]])

@@ -24,7 +24,7 @@ _EFFICIENT = 0.4  # share of effective proposals at which a better mixture would
 _COPIES = 3  # of each effective proposal, so that they count about as much as the walkers' paths
 _SLOW = 0.04  # travel a sweep, under which gradients are worth their cost
 _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its component's shape
-_STRETCH = 32  # draws from each walker: the effective sample size can only pass if walkers mix
+_STRETCH = 32  # draws from each walker, or half in short runs: unmixed walkers then fail the checks
 _APART = 0.7  # travel between draws, at which about a third of them are effective
 _MAX_THINNING = 128
 _MAX_STAGES = 300  # temperatures; each narrows the walkers several times over
@@ -97,12 +97,13 @@ class Walkers:
 
     def chains(self, effort: Effort) -> Iterator[Chains]:
         """Ever longer runs. Each chain is the paths of several walkers, one after another."""
-        each = -(-effort.draws // _STRETCH)
+        stretch = _STRETCH if effort.chains * effort.draws >= 4000 else _STRETCH // 2
+        each = -(-effort.draws // stretch)
         self.take(np.resize(self.rng.permutation(len(self.points)), effort.chains * each))
         path: list[Floats] = []
         thinning = int(np.clip(np.ceil(_APART / max(self.pace, 1e-9)), 1, _MAX_THINNING // 2))
         while thinning <= _MAX_THINNING:
-            for _ in progress(range(_STRETCH - len(path)), "Sampling"):
+            for _ in progress(range(stretch - len(path)), "Sampling"):
                 for _ in range(thinning):
                     self.sweep()
                 path.append(self.points.copy())
