@@ -24,6 +24,7 @@ from .io.tables import write_design as write_design
 from .matching import NROY as NROY
 from .matching import history_match as history_match
 from .matching import match_cells as match_cells
+from .matching import match_runs as match_runs
 from .parameters import Choice as Choice
 from .parameters import LinearConstraint as LinearConstraint
 from .parameters import design as design

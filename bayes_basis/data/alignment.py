@@ -72,14 +72,27 @@ class Alignment:
     @cached_property
     def scalar_names(self) -> tuple[str, ...] | None:
         """The name of each entry of z, if all are named scalars and not parts of fields."""
-        names: list[str] = []
-        for name, template in self.layout.templates.items():
-            once, index = without_repeats(template), self.layout.indices[name]
-            if not lists_names(once) and once.ndim:
-                return None
-            labels = cell_names(once, index // (template.size // once.size))
-            names += [label or name for label in labels]
-        return tuple(names)
+        if not all(map(self.is_named, self.fields)):
+            return None
+        return tuple(label for name in self.fields for label in self.cell_labels(name))
+
+    def is_named(self, name: str) -> bool:
+        """Say whether a field is one value, or a list of values by name."""
+        once = without_repeats(self.layout.templates[name])
+        return lists_names(once) or not once.ndim
+
+    def cell_labels(self, name: str) -> list[str]:
+        """Return words for each observed cell of a field, such as ``flow at time=25``."""
+        template = self.layout.templates[name]
+        once = without_repeats(template)
+        labels = cell_names(once, self.layout.indices[name] // (template.size // once.size))
+        before = "" if lists_names(once) else f"{name} at "
+        return [before + label if label else name for label in labels]
+
+    def sd(self) -> Floats:
+        """Return the sd of each entry of z under W, with any unknowns at their prior medians."""
+        variances = [w.variance(self.cells(name)) for name, w in self.covariances().items()]
+        return np.sqrt(np.concatenate(variances))
 
     @property
     def size(self) -> int:

@@ -3,5 +3,6 @@
 from .cells import match_cells
 from .history import history_match
 from .nroy import NROY
+from .runs import match_runs
 
-__all__ = ["NROY", "history_match", "match_cells"]
+__all__ = ["NROY", "history_match", "match_cells", "match_runs"]

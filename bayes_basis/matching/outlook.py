@@ -54,7 +54,16 @@ def outlook(rule: FieldRule, values: Floats, runs: Floats, rng: np.random.Genera
 
     updated = rng.normal(mean, np.sqrt(learned * misfit.variance_factors))
     kept = misfit.terms(updated, variance - learned)[0] <= threshold
+    variance_ratio, noise_share = emulator_variance(rule, values)
+    return Outlook(variance_ratio, float(kept.mean()), noise_share)
+
+
+def emulator_variance(rule: FieldRule, values: Floats) -> tuple[float, float]:
+    """An `Outlook`'s `variance_ratio` and `noise_share`, at any `values`."""
+    predictor, misfit = rule.predictor, rule.tolerances[0][0].misfit
+    variance = predictor.moments(rule.space.inputs(values, rule.controls[0]))[1]
+    noise = np.minimum(predictor.noise(), variance)
     ratios = variance * np.sum(misfit.loadings**2, axis=0) * misfit.variance_factors
-    worst = np.arange(count), ratios.argmax(axis=1)
+    worst = np.arange(len(values)), ratios.argmax(axis=1)
     noise_share = np.median(noise[worst] / variance[worst].clip(1e-300))
-    return Outlook(float(np.median(ratios[worst])), float(kept.mean()), float(noise_share))
+    return float(np.median(ratios[worst])), float(noise_share)

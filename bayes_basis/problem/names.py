@@ -14,9 +14,8 @@ def with_names[E: MismatchError](error: E, experiment: Experiment) -> E:
     alignment = experiment.alignment
     if not (names := alignment.scalar_names):
         return error
-    variances = [w.variance(alignment.cells(k)) for k, w in alignment.covariances().items()]
     runs = alignment.observe(fetch(experiment.emulator.ensemble.matrix))
-    misses = np.abs(runs - alignment.values) / np.sqrt(np.concatenate(variances))
+    misses = np.abs(runs - alignment.values) / alignment.sd()
     closest = misses[misses.sum(axis=1).argmin()]
     worst = (f"{names[i]!r} by {closest[i]:.3g} sds" for i in np.argsort(-closest)[:_NAMED])
     error.detail = f"The closest run misses {', '.join(worst)}."
