@@ -10,9 +10,10 @@ from arviz_stats.base import array_stats
 from bayes_basis._convergence import MAX_RHAT, Convergence
 from bayes_basis._display import count, names, number, percent
 from bayes_basis.data.usage import unused_note
+from bayes_basis.emulators import Corrections
 from bayes_basis.emulators.validation import Validation
 from bayes_basis.matching import NROY
-from bayes_basis.matching.planning import outlook
+from bayes_basis.matching.nroy import LARGE_FACTOR
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.parameters.levels import variable_names
 from bayes_basis.parameters.spread import CONSTRAINED, contraction
@@ -21,7 +22,8 @@ from bayes_basis.plots._survey import survey
 from bayes_basis.problem import Domain, EmptyNROYError, TerminalCaseError
 from bayes_basis.problem.diagnosis import reachable
 
-_MOST_SERIES, _CHECKED = 200, 500
+_MOST_SERIES, CHECKED = 200, 500
+_STRETCHED = 5.0  # a variance factor, which is at most 4 unless z lies beyond the runs
 _BIASED = 0.95  # the probability of a discrepancy, from which the report calls attention to it
 
 
@@ -34,8 +36,11 @@ class Answer(NamedTuple):
     detail: str
 
 
-def trust(validations: list[Validation]) -> Answer:
-    """Whether every wave's emulator passes its validation: an early one also rules points out."""
+def trust(validations: list[Validation], corrections: Corrections | None = None) -> Answer:
+    """Whether every wave's emulator passes its validation: an early one also rules points out.
+
+    The last must also have needed no large `corrections` where the observations are.
+    """
     question, last = "Can the emulator be trusted?", validations[-1]
     detail = (
         f"It predicts {last.field_skill:.1%} of the variance of left-out runs, and its 95% "
@@ -46,9 +51,30 @@ def trust(validations: list[Validation]) -> Answer:
         for k, each in enumerate(validations, 1)
         for problem in each.problems
     ]
-    if problems:
-        return Answer(question, "caution", "Not fully", " ".join([detail, *problems]))
+    if raised := _raised(corrections) if corrections else []:
+        raised.append("The answer has been widened to allow for that.")
+    if problems or raised:
+        short = "Not fully" if problems else "Less so near the observations"
+        return Answer(question, "caution", short, " ".join([detail, *problems, *raised]))
     return Answer(question, "good", "Yes", detail)
+
+
+def _raised(corrections: Corrections) -> list[str]:
+    """A sentence for each large correction that a validation over all the runs does not show."""
+    found = []
+    if (factor := np.max(corrections.variance_factors)) > _STRETCHED:
+        found.append(
+            f"To meet the observations, its variance had to be raised {factor:,.0f}-fold: they lie "
+            "beyond every run, along a pattern that it predicts poorly."
+        )
+    if (factor := np.max(corrections.local)) > LARGE_FACTOR:
+        found.append(
+            f"Its variance had to be raised {factor:,.0f}-fold to match its errors on the runs "
+            "nearest to the observations."
+        )
+    if np.max(corrections.floor) > 1:
+        found.append("A run near the observations is predicted very badly, as beside a jump.")
+    return found
 
 
 def reach(nroy: NROY) -> Answer:
@@ -73,7 +99,7 @@ def _reach(nroy: NROY) -> Answer:
         detail = f"{percent(nroy.fraction)} of the prior is not ruled out. "
         detail += f"Of the simulator's bias, {learned.sentence}."
     if not isinstance(wave, BasisWave):
-        return Answer(question, "good", "Yes, cell by cell", detail)
+        return Answer(question, "good", "Yes, value by value", detail)
     try:
         if wave.bound != "calibrated":
             reachable(wave.problem.alternatives, "calibrated")
@@ -85,15 +111,7 @@ def _reach(nroy: NROY) -> Answer:
         return Answer(question, "bad", "No", f"{detail} {error}")
     if learned and learned.probability > _BIASED:
         return Answer(question, "caution", "Only with a bias", detail)
-    values = nroy.space.from_unit(survey(nroy).unit[:_CHECKED])
-    prospect = outlook(wave.rule, values, np.random.default_rng(nroy.seed))
-    if prospect.worthwhile:
-        detail += (
-            " The emulator's uncertainty still limits the match: a perfect emulator would keep "
-            f"about {percent(prospect.share_kept)} of this space, so another wave is worth running."
-        )
-        return Answer(question, "good", "Yes, so far", detail)
-    return Answer(question, "good", "Yes", f"{detail} Another wave is unlikely to halve that.")
+    return Answer(question, "good", "Yes", detail)
 
 
 def diagnostics(idata: xr.DataTree) -> pd.DataFrame:
@@ -138,7 +156,7 @@ def convergence(idata: xr.DataTree | None, table: pd.DataFrame | None, nroy: NRO
     moving = set(np.array(nroy.space.names)[~nroy.space.discrete]) <= set(table.index)
     if not moving or Convergence(rhat, ess, divergent).faults(len(draws)):
         return Answer(question, "bad", "No", f"{detail} Do not use these draws.")
-    some = nroy.space.frame(draws[:: -(-len(draws) // _CHECKED)])
+    some = nroy.space.frame(draws[:: -(-len(draws) // CHECKED)])
     if (outside := 1 - nroy.contains(some).mean()) > 0.05:
         detail += f" But {percent(outside)} of them are ruled out: calibrate with within=nroy."
         return Answer(question, "caution", "Yes, but outside this space", detail)

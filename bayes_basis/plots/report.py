@@ -20,8 +20,10 @@ from bayes_basis.emulators import Emulator
 from bayes_basis.emulators.validation import Validation
 from bayes_basis.io.writing import PathLike, destination, write_atomically
 from bayes_basis.matching import NROY
+from bayes_basis.matching.wave import BasisWave
 from bayes_basis.parameters.space import Points
 from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
+from bayes_basis.plots._advice import more_runs
 from bayes_basis.plots._failures import failures
 from bayes_basis.plots._lattice import MAX_PARAMETERS, lattice, read_point
 from bayes_basis.plots._style import DPI, expect
@@ -74,11 +76,13 @@ def write_report(
     diagnostics = None if idata is None else _verdict.diagnostics(idata)
     validations = [wave.emulator.validate(observations=wave.observations) for wave in nroy.waves]
     converged = _verdict.convergence(idata, diagnostics, nroy)
+    corrections = nroy.corrections if isinstance(nroy.waves[-1], BasisWave) else None
     verdict = [
-        _verdict.trust(validations),
+        _verdict.trust(validations, corrections),
         _verdict.reach(nroy),
         converged,
         _verdict.learning(estimates, idata is not None, converged.tone != "bad"),
+        more_runs(nroy, None if converged.tone == "bad" else idata),
     ]
 
     notes = [*filter(None, [note]), *_omissions(nroy)]
@@ -91,6 +95,7 @@ def write_report(
         picture = {"png": _encoded(figure), "inches": figure.get_figwidth()}
         sections.setdefault(entry.section, []).append(entry._asdict() | picture)
 
+    summarised = nroy.emulator.ensemble, nroy.observations, nroy.emulator, validations[-1]
     pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -102,7 +107,8 @@ def write_report(
         notes=notes,
         sections=sections,
         diagnostics=diagnostics,
-        objects=[nroy.emulator.ensemble, nroy.observations, nroy.emulator, validations[-1], nroy],
+        discrepancy=nroy.discrepancy,
+        objects=[*summarised, nroy, *filter(None, [corrections])],
         record=_display.Summary("Seeds and versions", _record(nroy, idata)).html(),
     )
     write_atomically(path, page.encode(errors="xmlcharrefreplace"))

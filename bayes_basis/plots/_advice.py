@@ -1,0 +1,60 @@
+"""The report's answer to whether more runs are worth making."""
+
+import numpy as np
+import xarray as xr
+
+from bayes_basis._display import percent
+from bayes_basis.matching import NROY
+from bayes_basis.matching.outlook import emulator_variance
+from bayes_basis.matching.wave import BasisWave
+from bayes_basis.plots._calibration import parameter_draws
+from bayes_basis.plots._survey import survey
+from bayes_basis.plots._verdict import CHECKED, Answer
+
+QUESTION = "Would more runs help?"
+_NOTICEABLE = 0.2  # of the variance that would remain: removing it narrows an sd by a tenth
+
+
+def more_runs(nroy: NROY, idata: xr.DataTree | None) -> Answer:
+    """Judged where the posterior is, or across the NROY space if there is none."""
+    if not isinstance(wave := nroy.waves[-1], BasisWave):
+        detail = "This is estimated only for a wave that matches values with sds on a basis."
+        return Answer(QUESTION, "neutral", "Not estimated", detail)
+    if idata is not None:
+        draws = parameter_draws(idata, nroy.space)
+        some = draws[:: -(-len(draws) // CHECKED)]
+        return advice(*emulator_variance(wave.rule, some), "Where the posterior is")
+    some = nroy.space.from_unit(survey(nroy).unit[:CHECKED])
+    answer = advice(*emulator_variance(wave.rule, some), "Across the space that is left")
+    if answer.short != "Yes":
+        return answer
+    kept = percent(nroy.outlook(random_seed=nroy.seed).share_kept)
+    forecast = f"A wave of {5 * len(nroy.space.names)} runs should keep about {kept} of this space."
+    return answer._replace(detail=f"{answer.detail} {forecast}")
+
+
+def advice(variance_ratio: float, noise_share: float, where: str) -> Answer:
+    """Weigh what runs can remove against what they cannot: the errors, and a simulator's noise."""
+    noise = variance_ratio * noise_share
+    removable = (variance_ratio - noise) / (1 + noise)
+    sd = np.sqrt(variance_ratio)
+    size = "under a tenth of" if sd < 0.1 else f"{sd:,.{int(sd < 10)}f} times"
+    detail = (
+        f"{where}, the emulator's sd is {size} that of the error and discrepancy, along its least "
+        "certain pattern."
+    )
+    if noise > _NOTICEABLE:
+        detail += (
+            f" Of its variance, {percent(noise_share)} is noise that varies from run to run, and "
+            "that no run removes."
+        )
+    if removable > 1:
+        return Answer(QUESTION, "caution", "Yes", f"{detail} Make the runs of nroy.design(n).")
+    if removable > _NOTICEABLE:
+        gain = percent(1 - (1 + removable) ** -0.5)
+        detail += f" More runs could narrow the answer by about {gain} at most."
+        return Answer(QUESTION, "good", "A little", detail)
+    if noise > 1:
+        detail += " Longer runs, or outputs that average over more, would reduce it."
+        return Answer(QUESTION, "neutral", "No, the simulator's noise is the limit", detail)
+    return Answer(QUESTION, "good", "No", f"{detail} The observations are now the limit.")
