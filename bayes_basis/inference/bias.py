@@ -77,5 +77,5 @@ class Bias:
                 gain = np.linalg.lstsq(joint[:-1, :-1], joint[:-1, -1], rcond=1e-10)[0]
                 fresh = rng.standard_normal((here.sum(), root.shape[1])) @ root.T
                 own[here] = gain @ copies[here].reshape(-1, *shape)
-                own[here] += np.sqrt(max(1 - gain @ joint[:-1, -1], 0.0)) * fresh
+                own[here] += np.sqrt(np.maximum(1 - gain @ joint[:-1, -1], 0.0)) * fresh
         return self.learned.fields(np.hstack(parts), columns)

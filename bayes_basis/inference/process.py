@@ -113,7 +113,7 @@ class FieldProcess:
     def bias_given(self, rows: Floats, rng: np.random.Generator) -> Bias | None:
         """For each row, a draw of the learned discrepancy given z, if there is one."""
         learned = self.discrepancy
-        return learned and Bias.given(learned, self.beliefs(rows, self.settings), rng)
+        return Bias.given(learned, self.beliefs(rows, self.settings), rng) if learned else None
 
     def outside_variance(self, experiment: int, geometry: Geometry) -> float:
         """The variance of o, as a multiple of W."""

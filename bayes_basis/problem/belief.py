@@ -37,7 +37,7 @@ class Belief(NamedTuple):
         """log p(z), with the coefficients integrated out."""
         _, variances, gap = self.against(misfit)
         return float(
-            misfit.log_likelihood(np.sum(gap**2 / (1 + variances)), np.log1p(variances).sum())
+            misfit.log_likelihood(*np.sum([gap**2 / (1 + variances), np.log1p(variances)], axis=1))
         )
 
     def draw_given(self, misfit: Misfit, rng: np.random.Generator) -> Floats:

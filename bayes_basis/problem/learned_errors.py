@@ -132,8 +132,8 @@ class LearnedErrors:
             if found is None:
                 each = [self.exact(dict(zip(self.fit.names, x, strict=True))) for x in points]
                 found = Mixture(*map(np.array, zip(*each, strict=True)))
-        except ValueError:
-            found = Mixture(*(np.array([part] * len(points)) for part in self._frame.like))
+        except ValueError:  # The density is zero, and has no slope.
+            found = Mixture._make(np.array([part] * len(points)) for part in self._frame.like)
         return found.loadings, found.targets, found.reconstruction_errors + found.normalisers
 
     def _is_tied(self, errors: Floats) -> bool:

@@ -157,12 +157,14 @@ class Evidence:
         gram[: total + 1, total + 1 :] = gram[total + 1 :, : total + 1].T
         return gram
 
-    def reweigher(self, unfixed: Sequence[Experiment]) -> Callable[[Mapping[str, float]], Self]:
+    def reweigher(
+        self, unfixed: Sequence[Experiment]
+    ) -> "Callable[[Mapping[str, float]], Evidence]":
         """This evidence as a function of the errors that the same experiments, `unfixed`, learn."""
         pairs = zip(self.experiments, unfixed, strict=True)
         reweighers = [Reweigher(known, each.alignment, self.features) for known, each in pairs]
 
-        def at(errors: Mapping[str, float]) -> Self:
+        def at(errors: Mapping[str, float]) -> Evidence:
             geometries, products = zip(*(each.at(errors) for each in reweighers), strict=True)
             evidence = replace(self, experiments=_with_geometries(self.experiments, geometries))
             vars(evidence).update(products=products, mixings=self.mixings)

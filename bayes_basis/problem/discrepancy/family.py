@@ -72,7 +72,7 @@ def variations(n_axes: int, *, uneven: bool, controls: bool) -> Iterator[list[di
         yield [{"control_length": length} for length in (0.02, 0.25, 4.0)]
     if not n_axes:
         return
-    yield [{"amplitude": AS_SPREAD}] + [{"amplitude": AS_ERROR}] * uneven
+    yield [{"amplitude": each} for each in (AS_SPREAD, AS_ERROR)[: 1 + uneven]]
     axes = range(n_axes) if n_axes > 1 else ()
     yield [{"axis": axis, "stretch": stretch} for axis in axes for stretch in (0.25, 4.0)]
     yield [{"shaped": share} for share in (0.15, 0.6)]

@@ -81,7 +81,7 @@ class Features:
         """L, (weights, rank), where the weights of all the copies have the covariance L Lᵀ."""
         scaled = self.settings / form.control_length
         between = _root(correlation(1.5, scaled, scaled)) if self.varies else np.ones((1, 1))
-        return np.kron(between, self.field_root(form))
+        return np.asarray(np.kron(between, self.field_root(form)), float)
 
     def field_root(self, form: Form) -> Floats:
         """`root`, for one copy."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -139,7 +139,9 @@ class LearnedDiscrepancy:
 
     def to_dataset(self) -> xr.Dataset:
         """All but the emulator and the observations."""
-        variables = {name: (dims, getattr(self, name)) for name, dims in _ARRAYS.items()}
+        variables: dict[str, Any] = {
+            name: (dims, getattr(self, name)) for name, dims in _ARRAYS.items()
+        }
         for name in ("white", "errors"):
             variables[name] = f"{name}_name", np.array([*getattr(self, name).values()], float)
             variables[f"{name}_name"] = f"{name}_name", np.array([*getattr(self, name)], str)
@@ -151,7 +153,7 @@ class LearnedDiscrepancy:
         cls, dataset: xr.Dataset, emulator: Emulator, observations: Observations
     ) -> Self:
         """Undo `to_dataset`."""
-        parts = {name: dataset[_PREFIX + name].to_numpy() for name in _ARRAYS}
+        parts: dict[str, Any] = {name: dataset[_PREFIX + name].to_numpy() for name in _ARRAYS}
         for name in ("white", "errors"):
             parts[name] = dataset[_PREFIX + name].to_series().to_dict()
         return cls(emulator, observations, credible=int(dataset[_PREFIX + "credible"]), **parts)

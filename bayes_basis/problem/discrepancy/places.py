@@ -57,7 +57,7 @@ class Places(NamedTuple):
                 columns += list(((values - values.min(axis=0)) / extent).T)
         if axes and labels.max() >= _MOST_LABELS:
             columns[0] = 0.0 * labels
-        return cls(np.column_stack(columns).round(7), tuple(axes))
+        return cls(np.asarray(np.column_stack(columns).round(7), float), tuple(axes))
 
 
 def _coordinates(cells: Cells) -> tuple[dict[str, Floats], list[np.ndarray]]:

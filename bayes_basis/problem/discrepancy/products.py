@@ -37,9 +37,9 @@ class _Reader:
     def __call__(self, columns: Ints) -> Floats:
         span, first, last = self._span, columns[0], columns[-1]
         if not is_lazy(span.runs):
-            cells = slice(first, last + 1) if last - first + 1 == len(columns) else columns
-            runs = span.runs[:, cells] - span.mean[cells]
-            return self._weights @ np.vstack([runs, span.patterns[:, cells]])
+            part = slice(first, last + 1) if last - first + 1 == len(columns) else columns
+            runs = span.runs[:, part] - span.mean[part]
+            return self._weights @ np.vstack([runs, span.patterns[:, part]])
         if first < self._start:
             self._blocks, self._stop = span.blocks(partial(np.matmul, self._weights)), 0
             self._cells, self._held = self._cells[:0], self._held[:, :0]
@@ -139,7 +139,7 @@ class Products:
         for name, covariance in alignment.covariances().items():
             factor = covariance.factor(alignment.cells(name))
             gram[np.ix_(*[fields.rows(name)] * 2)] += (own := fields.gram(name, factor))
-            probe = factor.whiten(np.random.default_rng(0).choice([-1.0, 1.0], factor.size))
+            probe = factor.whiten(np.sign(np.random.default_rng(0).normal(size=factor.size)))
             leftovers[name] = *_leftover(own, r, factor.size), float(probe @ probe / factor.size)
         return cls(gram, leftovers)
 
@@ -149,7 +149,7 @@ class Products:
         gram, log_det = marginalised(self.gram, r + 1, root)
         lower = firm_cholesky(gram)
         observed = base.observed @ lower[:r, :r] + lower[r, :r]
-        outside = lower[r, r] ** 2 * bool(base.n_outside)
+        outside = float(lower[r, r]) ** 2 * bool(base.n_outside)
         rows = base.rows @ lower[:r, :r]
         return Geometry(rows, observed, outside, base.size, base.log_det + log_det)
 
@@ -194,7 +194,7 @@ def _observed(
             result = result[:, columns.searchsorted(operator.indices)]
     else:
         pieces = (columns[piece] for piece in batches(len(columns), count))
-        result = sum(fields(piece) @ operator[:, piece].T for piece in pieces)
+        result = np.asarray(sum(fields(piece) @ operator[:, piece].T for piece in pieces))
     result[r] = values[part] - result[r]
     return result
 

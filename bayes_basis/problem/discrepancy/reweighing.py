@@ -82,8 +82,8 @@ class Reweigher:
                 self._first[name] = probe, self._fields.gram(name, factor)
             first, gram = self._first[name]
             ratio = np.linalg.norm(probe) / np.linalg.norm(first)
-            alike = probe.shape == first.shape
-            alike = alike and np.linalg.norm(probe - ratio * first) < 1e-12 * np.linalg.norm(probe)
+            gap = np.linalg.norm(probe - ratio * first) if probe.shape == first.shape else np.inf
+            alike = gap < 1e-12 * np.linalg.norm(probe)
             if len(seen) * gram.size > _REMEMBERED:
                 del seen[next(iter(seen))]
             seen[key] = (

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -92,7 +93,7 @@ def _raise_multipliers(error: TerminalCaseError, experiments: Sequence[Experimen
             stated = {
                 k: by_field(getattr(each.observations, k), each.alignment.fields) for k in roles
             }
-            scaled = {
+            scaled: dict[str, Any] = {
                 k: {n: Scaled(w, sd=factor) for n, w in v.items()} or 0 for k, v in stated.items()
             }
             return replace(each, observations=replace(each.observations, **scaled))
