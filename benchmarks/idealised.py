@@ -1,4 +1,4 @@
-"""The idealised function with its published patterns: waves of 60 runs, and negative controls."""
+"""The idealised function: waves of 60 runs, and negative controls."""
 
 import sys
 from collections import Counter
@@ -17,21 +17,21 @@ from case_studies.data.idealised import patterns
 PATTERN_HEIGHTS = {f"a foreign pattern, {height} sd high": height for height in (2, 3)}
 
 
-def waves(seed: int, count: int) -> tuple[bool, float]:
-    """Whether `count` waves keep the truth, and the share left. Each pools the runs before it."""
-    rng, published = np.random.default_rng(seed), patterns()
-    observations = idealised.observations(patterns=published, random_seed=rng)
-    ensemble, nroy = idealised.ensemble(patterns=published, random_seed=rng), None
-    for _ in range(count):
+def waves(seed: int, published: bool, pooled: bool) -> tuple[bool, float]:
+    """Whether three waves keep the truth, and the share that they leave."""
+    rng = np.random.default_rng(seed)
+    options = {"patterns": patterns() if published else None, "random_seed": rng}
+    observations = idealised.observations(**options)
+    ensemble, nroy = idealised.ensemble(**options), None
+    for _ in range(3):
         if nroy:
-            design = nroy.design(60, random_seed=rng)
-            runs = idealised.ensemble(design=design, patterns=published, random_seed=rng)
-            ensemble = ensemble.pool(runs)
+            runs = idealised.ensemble(design=nroy.design(60, random_seed=rng), **options)
+            ensemble = ensemble.pool(runs) if pooled else runs
         try:
             nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations, nroy)
         except (bb.TerminalCaseError, bb.EmptyNROYError):
-            return False, 0.0
-    return bool(nroy.contains(idealised.TRUTH)[0]), nroy.fraction
+            return False, 1.0
+    return bool(nroy.contains(idealised.TRUTH)[0]), nroy.region.rough_volume
 
 
 def control(seed: int, study: str, fault: str) -> str:
@@ -62,10 +62,17 @@ def control(seed: int, study: str, fault: str) -> str:
 
 
 def report_waves(pool: ProcessPoolExecutor) -> None:
-    print("| Waves | Seeds | Truth kept | Median NROY share |\n|---|---|---|---|")
-    for count, seeds in ((1, 40), (3, 20)):
-        kept, share = np.transpose([*pool.map(partial(waves, count=count), range(seeds))])
-        print(f"| {count} | {seeds} | {kept.sum():.0f} | {np.median(share):.3%} |", flush=True)
+    print("| Patterns | Pooled | Truth kept | Median share | Under 0.1% | Under 2% |")
+    print("|---|---|---|---|---|---|")
+    for published, pooled in ((True, True), (False, True), (False, False)):
+        run = partial(waves, published=published, pooled=pooled)
+        kept, share = np.transpose([*pool.map(run, range(20))])
+        print(
+            f"| {'Published' if published else 'Default'} | {'yes' if pooled else 'no'} "
+            f"| {kept.sum():.0f} | {np.median(share):.3%} | {np.sum(share < 0.001)} "
+            f"| {np.sum(share < 0.02)} |",
+            flush=True,
+        )
 
 
 def report_controls(pool: ProcessPoolExecutor) -> None:

@@ -35,7 +35,7 @@ class Problem:
         for row in np.flatnonzero(train.space.supports(self.test.values))[:count]:
             clean = bb.Observations(self.test.select([row]).outputs.isel(run=0), error).align(train)
             noisy = clean.layout.to_user(clean.values + clean.sample_error(1, rng)[0])
-            yield self.test.design.iloc[row], bb.Observations(clean.label(noisy), error)
+            yield self.test.design.iloc[row], bb.Observations(clean.label(noisy), error, 0)
 
 
 def _white(sd: float) -> ScaledError:

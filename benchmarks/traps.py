@@ -147,8 +147,10 @@ TRAPS = {
 }
 
 
-def attempt(name: str, designer: Designer, seed: int, *, perfect: bool = False) -> dict[str, Any]:
-    """Match one wave, and return whether the truth was kept, lost or the call refused."""
+def case(
+    name: str, designer: Designer, seed: int, *, perfect: bool = False
+) -> tuple[bb.Ensemble, bb.Observations, dict[str, float]]:
+    """Return the runs, the observations and the true parameters."""
     rng = np.random.default_rng(seed)
     trap = TRAPS[name](rng)
     truth = {parameter: rng.uniform(0.15, 0.85) for parameter in trap.priors} | dict(trap.truth)
@@ -162,15 +164,21 @@ def attempt(name: str, designer: Designer, seed: int, *, perfect: bool = False) 
         observations = perfect_observations(z, trap.sd)
     else:
         observations = bb.Observations(z, bb.cov.WhiteNoise(sd=trap.sd))
+    return bb.Ensemble(design, outputs, trap.priors), observations, truth
+
+
+def attempt(name: str, designer: Designer, seed: int, *, perfect: bool = False) -> dict[str, Any]:
+    """Match one wave, and return whether the truth was kept, lost or the call refused."""
+    ensemble, observations, truth = case(name, designer, seed, perfect=perfect)
     try:
-        emulator = bb.fit_emulator(bb.Ensemble(design, outputs, trap.priors), observations)
+        emulator = bb.fit_emulator(ensemble, observations)
         nroy = bb.history_match(emulator, observations)
     except np.linalg.LinAlgError:  # a ValueError too, but a failure and no refusal
         raise
     except ValueError as error:
         return {"outcome": "refused", "message": describe(error)}
     kept = nroy.contains(pd.DataFrame([truth]))[0]
-    return {"outcome": "kept" if kept else "lost", "share": nroy.fraction}
+    return {"outcome": "kept" if kept else "lost", "share": nroy.region.rough_volume}
 
 
 def main() -> None:
@@ -180,7 +188,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=seed_range, default="0-19", help="as in 3 or 0-19")
     parser.add_argument("--perfect", action="store_true", help="declare that nothing is biased")
     options = parser.parse_args()
-    print("| Trap | Design | Kept | Lost | Refused | Mean NROY share |\n|---|---|---|---|---|---|")
+    print(
+        "| Trap | Design | Kept | Lost | Refused | Median NROY share |\n|---|---|---|---|---|---|"
+    )
     messages = {}
     for name in options.traps:
         has_design = TRAPS[name](np.random.default_rng(0)).design is not None
@@ -189,7 +199,7 @@ def main() -> None:
             rows = [attempt(name, designer, s, perfect=options.perfect) for s in options.seeds]
             table = pd.DataFrame(rows, columns=["outcome", "share", "message"])
             counts = [(table["outcome"] == kind).sum() for kind in ("kept", "lost", "refused")]
-            share = f"{100 * table['share'].mean():.3g}%" if table["share"].count() else "–"
+            share = f"{100 * table['share'].median():.2g}%" if table["share"].count() else "–"
             print("|", " | ".join(map(str, [name, label, *counts, share])), "|", flush=True)
             for message in table["message"].dropna():
                 messages.setdefault((name, message.partition(":")[0]), message)

@@ -28,8 +28,10 @@ _STARTS = ((7.0, 1e-4), (4.0, 0.05))  # (scale, nugget): all signal, and some no
 _EVALUATIONS, REFINEMENT = 120, 25  # of the objective, from afar and from a fit to similar data
 _STEPS = 3.0, 0.5, 2.0  # in the variances, shears and warps, that matter as one in a log s does
 _WORK = 1.5e10  # evaluations × runs³ in one climb: about a second, and no limit up to 500 runs
+_UNRESOLVED = 4.0  # the r between neighbouring runs at which their correlation is under 0.2
+_MOSTLY_NOISE = 10.0  # a nugget
 _PILOT_RUNS = 250  # enough to come close, at a small share of the cost of thousands
-_GAIN_PER_SHEAR = 2.0  # in log likelihood: four times what chance gives a useless parameter
+_GAIN_PER_PARAMETER = 2.0  # in log likelihood: four times what chance gives a useless parameter
 
 
 class Mode(NamedTuple):
@@ -69,7 +71,8 @@ class Search:
         if pilot := self._pilot():
             return self.climb(pilot.plain(), warp, evaluations).hyperparameters
         guesses = (np.log([*[scale / math.sqrt(d)] * d, nugget, 1.0]) for scale, nugget in _STARTS)
-        return min((self.climb(guess, warp) for guess in guesses), key=_value).hyperparameters
+        best = min((self.climb(guess, warp) for guess in guesses), key=_value)
+        return self._as_noise(best.hyperparameters)
 
     def rich(self) -> Mode:
         """Curvature and warps too, and a shear if it gains more than chance would."""
@@ -84,7 +87,7 @@ class Search:
             return square
         count = d * (d - 1) // 2
         sheared = self.climb(np.pad(square.hyperparameters, (0, count)), square.warp, bend=True)
-        return sheared if square.value - sheared.value > _GAIN_PER_SHEAR * count else square
+        return sheared if square.value - sheared.value > _GAIN_PER_PARAMETER * count else square
 
     def climb(
         self, start: Floats, warp: Warp, evaluations: int = _EVALUATIONS, *, bend: bool = False
@@ -126,6 +129,20 @@ class Search:
         vector *= steps
         moved = replace(warp, strength=vector[size:]) if bend else warp
         return Mode(vector[:size], moved, value * unit)
+
+    def _as_noise(self, found: Floats) -> Floats:
+        """Plain hyperparameters that call it noise, if `found` has a signal that no runs share.
+
+        The two fit about equally well, but a signal would be taken as known beside each run.
+        """
+        (n, d), shares = self.inputs.shape, self.importance / self.importance.sum()
+        if np.linalg.norm(np.exp(found[:d])) * n ** (-1 / d) < _UNRESOLVED:
+            return found
+        noise = np.log([*[1.0] * d, _MOSTLY_NOISE, _MOSTLY_NOISE * math.exp(found[d + 1])])
+        rough, smooth = (objective(x, self.inputs, self.outputs, shares)[0] for x in (found, noise))
+        return (
+            noise if (smooth - rough) * self.importance.sum() < _GAIN_PER_PARAMETER * d else found
+        )
 
     def _pilot(self) -> Self | None:
         """The search on some of the runs, if there are many."""

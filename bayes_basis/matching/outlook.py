@@ -1,10 +1,12 @@
 """Whether another wave is worth running."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bayes_basis._types import Floats
+from bayes_basis.emulators.predictors import Predictor, Widened
 from bayes_basis.matching.planning import axis_weights
 from bayes_basis.problem.rules import FieldRule
 
@@ -37,11 +39,10 @@ class Outlook(NamedTuple):
 
 def outlook(rule: FieldRule, values: Floats, runs: Floats, rng: np.random.Generator) -> Outlook:
     """The outlook at `values` that sample the NROY space, if the next wave is at `runs`."""
-    predictor, (misfit, threshold) = rule.predictor, rule.tolerances[0][0]
+    misfit, threshold = rule.tolerances[0][0]
     inputs, count = rule.space.inputs(values, rule.controls[0]), len(values)
-    mean, variance = predictor.moments(inputs)
-    noise = (variance - predictor.learnable().moments(inputs)[1]).clip(0)  # where it varies
-    noise = noise if noise.any() else np.minimum(predictor.noise(), variance)
+    mean, variance = rule.predictor.moments(inputs)
+    predictor, own, learnable = _learnable(rule.predictor, inputs)
 
     # All the coefficients are taken to lose the same share of what runs can remove.
     weights = axis_weights(misfit, variance)
@@ -49,8 +50,8 @@ def outlook(rule: FieldRule, values: Floats, runs: Floats, rng: np.random.Genera
     among, across = covariance[count:, count:], covariance[count:, :count]
     among[np.diag_indices_from(among)] *= 1 + _JITTER
     removed = np.sum(across * np.linalg.solve(among, across), axis=0)
-    share = np.clip(removed / ((variance - noise) @ weights + 1e-300), 0, 1)[:, None]
-    learned = share * (variance - noise)
+    share = np.clip(removed / (learnable @ weights + 1e-300), 0, 1)[:, None]
+    learned = share * learnable / own * variance
 
     updated = rng.normal(mean, np.sqrt(learned * misfit.variance_factors))
     kept = misfit.terms(updated, variance - learned)[0] <= threshold
@@ -60,10 +61,24 @@ def outlook(rule: FieldRule, values: Floats, runs: Floats, rng: np.random.Genera
 
 def emulator_variance(rule: FieldRule, values: Floats) -> tuple[float, float]:
     """An `Outlook`'s `variance_ratio` and `noise_share`, at any `values`."""
-    predictor, misfit = rule.predictor, rule.tolerances[0][0].misfit
-    variance = predictor.moments(rule.space.inputs(values, rule.controls[0]))[1]
-    noise = np.minimum(predictor.noise(), variance)
+    inputs, misfit = rule.space.inputs(values, rule.controls[0]), rule.tolerances[0][0].misfit
+    variance, (_, own, learnable) = (
+        rule.predictor.moments(inputs)[1],
+        _learnable(rule.predictor, inputs),
+    )
     ratios = variance * np.sum(misfit.loadings**2, axis=0) * misfit.variance_factors
     worst = np.arange(len(values)), ratios.argmax(axis=1)
-    noise_share = np.median(noise[worst] / variance[worst].clip(1e-300))
-    return float(np.median(ratios[worst])), float(noise_share)
+    return float(np.median(ratios[worst])), float(1 - np.median(learnable[worst] / own[worst]))
+
+
+def _learnable(predictor: Predictor, inputs: Floats) -> tuple[Predictor, Floats, Floats]:
+    """The predictor with nothing added, its variance, and the part of that which runs can remove.
+
+    What is added keeps in step with the rest, so it is noise in the same share.
+    """
+    if isinstance(predictor, Widened):
+        predictor = replace(predictor, added=0 * predictor.added)
+    own, learnable = (each.moments(inputs)[1] for each in (predictor, predictor.learnable()))
+    if np.array_equal(own, learnable):  # the noise is the same everywhere
+        learnable = own - predictor.noise()
+    return predictor, own.clip(1e-300), learnable.clip(0, own)

@@ -94,16 +94,20 @@ def test_an_exact_emulator_gets_the_chi_squared_ellipse():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_outlying_truth_survives_where_the_papers_recipe_fails(seed):
+def test_an_outlying_truth_survives_and_a_basis_that_misses_it_is_blamed(seed):
     ensemble = idealised.ensemble(random_seed=seed)
     observations = idealised.observations(random_seed=seed)
     nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations)
     assert nroy.contains(idealised.TRUTH).all()
     assert nroy.fraction < 0.15
-    literal = bb.fit_emulator(ensemble, observations, n_vectors=4, rotate=False, method="paper")
+    unrotated = bb.fit_emulator(ensemble, observations, n_vectors=4, rotate=False, method="paper")
     with pytest.raises(bb.TerminalCaseError) as caught:
-        bb.history_match(literal, observations, bound="field")
+        bb.history_match(unrotated, observations, bound="field")
     assert caught.value.cause == "truncated basis"
+    # The papers' rotation mends that, as they say it does.
+    rotated = bb.fit_emulator(ensemble, observations, method="paper")
+    assert rotated.basis.rotated
+    assert rotated.basis.reconstruction_error(observations) < stats.chi2.ppf(0.995, 100)
 
 
 def test_understated_errors_are_named_and_the_multiplier_resolves_them(bump):

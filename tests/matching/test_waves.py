@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
+from scipy.stats import binom
 
 import bayes_basis as bb
 
@@ -58,13 +59,13 @@ def test_a_rehearsal_covers_and_finds_what_cannot_be_constrained(bump):
     observations = bump.observe(bump.field()[["bump"]])
     rehearsal = bb.rehearse(bump.ensemble, observations, n_cases=40, random_seed=0)
     assert len(rehearsal.cases) == 40
-    assert rehearsal.ruled_out <= 0.05
+    assert rehearsal.cases["ruled_out"].sum() <= binom.ppf(0.95, 40, 0.005)  # at the nominal risk
     assert 0.82 < rehearsal.coverage < 0.97
     constrained = rehearsal.parameters["constrained"].to_dict()
     assert constrained == {"height": True, "position": True, "tilt": False}
 
 
-def test_a_rehearsal_exposes_the_papers_recipe(bump):
+def test_a_rehearsal_exposes_a_truncated_basis_taken_at_its_word(bump):
     test = bump.run(bb.design(bump.priors, 20, random_seed=5))
     options = {"test": test, "method": "paper", "bound": "field", "random_seed": 0}
     assert (
