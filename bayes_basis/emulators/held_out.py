@@ -13,7 +13,7 @@ from bayes_basis.basis import Subspace
 from bayes_basis.emulators.corrections import Corrections
 
 _PRIOR_PRECISION = 12.0  # of an input that is spread evenly over one unit
-_BESIDE = 4  # runs nearest to z, among which one is likely to share any regime that it is in
+_BESIDE = 6  # runs nearest to z, among which one is likely to share any regime that it is in
 _FEW, _ENOUGH = 3.0, 9.0  # runs that in effect hold the error: one or two by chance, and a sample
 _FORESEEN = 100.0  # a pattern counts as foreseen if it is right to within a tenth
 _INTERVAL = 0.9
@@ -178,7 +178,8 @@ def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats, q:
     doubt = np.clip((_ENOUGH - 1 / max(shares @ shares, 1e-300)) / (_ENOUGH - _FEW), 0, 1) ** 2
     mean = np.maximum.accumulate(np.average(squares, 0, weights)[::-1])[::-1]
     unforeseen = shares**3 * np.minimum(total, _FORESEEN * squares[:, 1:].sum(axis=1))
-    return np.asarray(doubt * (_FEW * mean + unforeseen[np.argsort(distances)[:_BESIDE]].max()))
+    beside = np.argsort(distances)[:_BESIDE]
+    return np.asarray(doubt * (_FEW * mean + unforeseen[beside].max()))
 
 
 def typical_variance(variances: Floats, weights: Floats) -> Floats:

@@ -17,7 +17,8 @@ from bayes_basis._types import Bools, Floats
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.theorem import differentiate
 
-_CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0
+_CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0  # twice the sd, and twenty times
+_AMONG_RUNS = 30.0  # among the runs, twice the sd is allowed once a tenth is unexplained
 
 
 def beyond_runs(misfits: Sequence[Misfit], scores: Floats) -> Bools:
@@ -32,8 +33,10 @@ def beyond_runs(misfits: Sequence[Misfit], scores: Floats) -> Bools:
 
 def ceilings(misfits: Sequence[Misfit], scores: Floats, skill: Floats) -> Floats:
     """The largest factor for each coefficient."""
-    unskilled = (1 - skill).clip(0, 1) * beyond_runs(misfits, scores)
-    return np.asarray(_CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * unskilled)
+    unexplained = (1 - skill).clip(0, 1)
+    among = np.minimum(1 + _AMONG_RUNS * unexplained, _CEILING_IF_PERFECT)
+    beyond = _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * unexplained
+    return np.where(beyond_runs(misfits, scores), beyond, among)
 
 
 def fit_factors(

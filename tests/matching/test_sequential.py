@@ -50,5 +50,6 @@ def test_an_outlook_tells_noise_from_ignorance():
     observations = bb.Observations(0.4 * x + 0.6 * (1 - x), bb.cov.WhiteNoise(sd=0.01), 0)
     outlook = bb.history_match(bb.fit_emulator(ensemble, observations), observations).outlook()
     assert outlook.variance_ratio > 10
-    assert outlook.noise_share > 0.7
+    assert outlook.noise_share > 0.5
+    assert outlook.share_kept > 0.9
     assert not outlook.worthwhile

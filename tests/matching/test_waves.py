@@ -1,8 +1,8 @@
 """Several waves, their designs, and the rehearsal."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.spatial.distance import pdist
 from scipy.stats import binom
 
 import bayes_basis as bb
@@ -34,10 +34,20 @@ def test_the_wave_and_field_that_ruled_a_point_out_are_named(bump, waves):
     assert bump.nroy.explain(points)["field"][1:3].tolist() == ["slope", "bump"]
 
 
-def test_a_design_is_inside_and_better_spread_than_a_sample(waves):
+def test_a_design_is_inside_and_tells_more_than_a_sample(waves):
     design, sample = waves[0].design(30, random_seed=1), waves[0].sample(30, random_seed=1)
     assert waves[0].contains(design).all()
-    assert pdist(design / sample.std()).min() > 1.5 * pdist(sample / sample.std()).min()
+    space, predictor = waves[0].space, waves[0].problem.emulator.predictor
+    points = waves[0].sample(100, random_seed=2)
+
+    def variance_left(runs):
+        full = predictor.covariance(space.inputs(space.values(pd.concat([runs, points]))))
+        known, across = full[:, :30, :30], full[:, :30, 30:]
+        return np.trace(
+            full[:, 30:, 30:] - across.mT @ np.linalg.solve(known, across), 0, 1, 2
+        ).sum()
+
+    assert variance_left(design) < variance_left(sample)
     assert design.equals(waves[0].design(30, random_seed=1))
 
 
