@@ -29,7 +29,8 @@ class Waves:
         the latest wave. They are None only while the first wave's outputs are awaited.
     waves
         A row for each wave: its number of `runs`, how many of them are `unusable`, the `total` of
-        usable runs so far, the share of the prior that is `not_ruled_out`, the posterior's `width`
+        usable runs so far, roughly the share of the prior that is `not_ruled_out`, the posterior's
+        `width`
         as a share of the prior's, and the check's `error_ratio` and `shift`.
     stopped
         Why the call returned, and what to do next.

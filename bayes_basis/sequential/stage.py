@@ -100,7 +100,7 @@ class Stage:
             "runs": self.n_runs,
             "unusable": self.n_runs - self.n_fresh,
             "total": self.emulator.ensemble.n_runs,
-            "not_ruled_out": self.nroy.fraction,
+            "not_ruled_out": self.nroy.region.rough_volume,
             "width": float(np.exp(np.log(widths.clip(1e-300)).mean())),
             "error_ratio": self.error_ratio,
             "shift": self.shift,
