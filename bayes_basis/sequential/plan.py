@@ -91,7 +91,9 @@ class Plan:
                 random_seed=rng,
             )[:size]
         else:
+            # Any seeds are left out: each run's follows from its label, as in the first wave.
             points = stage.nroy.design(size, random_seed=rng)
+            points = points[[name for name in points if name in stage.nroy.space.columns]]
         points = points.reset_index(drop=True)
         if self.settings is None or set(self.settings) <= set(points):
             return points
