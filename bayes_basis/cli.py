@@ -3,6 +3,9 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from textwrap import fill
+from typing import Any
 
 import bayes_basis as bb
 
@@ -10,38 +13,45 @@ import bayes_basis as bb
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="bayes-basis", description=bb.__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    command = commands.add_parser("demo", help="calibrate the idealised simulator")
+    command = commands.add_parser("demo", help="trace a spill in a river")
     command.add_argument("--seed", type=_natural, default=0, help="of the runs and the sampler")
     command.add_argument("--report", type=_page, default="demo-report.html", help="to write")
     options = parser.parse_args(arguments)
     demo(options.seed, report=options.report)
 
 
-def demo(seed: int = 0, *, waves: int = 3, runs: int = 60, report: Path | None = None) -> None:
-    """History match the idealised simulator in waves, then calibrate it within what is left."""
-    import arviz as az
-    import numpy as np
+def demo(seed: int = 0, *, max_runs: int = 100, report: Path | None = None) -> None:
+    """Trace a spill in a river from its measurements, with as few simulator runs as it takes."""
     import pandas as pd
 
-    rng, nroy = np.random.default_rng(seed), None
-    observations = bb.idealised.observations(random_seed=rng)
-    ensemble = bb.idealised.ensemble(runs, random_seed=rng)
-    print("The first run compiles the numerical code, which takes up to a minute.", flush=True)
-    for wave in range(1, waves + 1):
-        if nroy:
-            design = nroy.design(runs, random_seed=rng)
-            ensemble = ensemble.pool(bb.idealised.ensemble(design=design, random_seed=rng))
-        emulator = bb.fit_emulator(ensemble, observations)
-        nroy = bb.history_match(emulator, observations, within=nroy)
-        print(f"Wave {wave}: NROY is {nroy.fraction:.3%} of the prior", flush=True)
-
-    idata = bb.calibrate(emulator, observations, within=nroy, random_seed=seed)
-    columns = ["mean", "sd", "eti95_lb", "eti95_ub", "ess_bulk", "r_hat"]
-    summary = pd.DataFrame(az.summary(idata, ci_prob=0.95, round_to=3))[columns]
-    summary.insert(0, "truth", pd.Series(bb.idealised.TRUTH))
-    print(f"\n{summary.to_string()}")
-    if report and nroy:
-        path = bb.write_report(report, nroy, idata, reference=bb.idealised.TRUTH)
+    river = bb.river
+    print(river.__doc__ or "", end="")
+    print("\nThe first use compiles the numerical code, which takes up to a minute.\n", flush=True)
+    with TemporaryDirectory() as directory:
+        result = bb.run_waves(
+            river.simulate,
+            river.PRIORS,
+            river.observations(random_seed=seed),
+            directory,
+            max_runs=max_runs,
+            n_workers=1,
+            report=False,
+            random_seed=seed,
+        )
+    assert result.idata is not None and result.nroy is not None
+    draws = result.idata["posterior"].to_dataset().to_dataframe()
+    table = {
+        name: {
+            "range before": "{:g} to {:g}".format(*prior),
+            "95% interval now": "{:.2f} to {:.2f}".format(*draws[name].quantile([0.025, 0.975])),
+            "truth": river.TRUTH[name],
+        }
+        for name, prior in river.PRIORS.items()
+    }
+    print(f"\n{fill(result.stopped, 100)}\n\n{pd.DataFrame(table).T.to_string()}")
+    if report:
+        story: dict[str, Any] = {"title": "A spill in a river", "note": result.stopped}
+        path = bb.write_report(report, result.nroy, result.idata, reference=river.TRUTH, **story)
         print(f"\nThe report is in {path.resolve()}")
 
 

@@ -1,15 +1,16 @@
 import pytest
 
-from bayes_basis import cli, idealised
+from bayes_basis import cli, river
 
 
-def test_the_demo_prints_the_nroy_share_and_a_summary(capsys):
-    cli.demo(waves=1)
-    lines = capsys.readouterr().out.splitlines()
-    assert any("NROY is" in line and "%" in line for line in lines)
-    rows = {name: row for name, *row in map(str.split, lines[-6:])}
-    assert {name: float(row[0]) for name, row in rows.items()} == idealised.TRUTH
-    assert all(float(row[-1]) <= 1.01 for row in rows.values())
+def test_the_demo_shows_its_waves_and_narrows_every_range(capsys):
+    cli.demo(max_runs=30)
+    printed = capsys.readouterr()
+    assert "Wave 2: 30 runs so far" in printed.err
+    rows = {name: row for name, *row in map(str.split, printed.out.splitlines()[-4:])}
+    for name, (low, high) in river.PRIORS.items():
+        lower, _, upper, truth = rows[name][3:]
+        assert float(truth) == river.TRUTH[name] and float(upper) - float(lower) < (high - low) / 2
 
 
 @pytest.mark.parametrize("arguments", [[], ["fit"], ["demo", "--seed", "-1"]])
