@@ -121,7 +121,7 @@ def kills(folder: Path) -> None:
         while call.poll() is None and not (
             _holds(call.pid, broken) and len(list(broken.glob("runs/*.nc"))) >= moment
         ):
-            time.sleep(0.02)
+            time.sleep(0.1)
         time.sleep(rng.uniform(0, 3 if moment in ends else 0.3))
         running = call.poll() is None
         call.kill()

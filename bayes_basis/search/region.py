@@ -11,7 +11,7 @@ from bayes_basis._types import Floats
 from bayes_basis.search.cube import EDGE, fill_cube
 from bayes_basis.search.moves import move, resample
 from bayes_basis.search.populations import Descent, Score, descend, inside
-from bayes_basis.search.spreading import spread
+from bayes_basis.search.spreading import completed
 
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
@@ -129,9 +129,8 @@ class Region:
                 found = Descent(found.unit, found.scores, volume, variance, mixed)
             if earlier is None or not earlier.volume or not found.volume:
                 found = descend(self.score, fill_cube(max(_POPULATION, 20 * d), d, rng), rng)
-            if not found.volume and self.hints is not None and len(self.hints):
-                known = self.hints[self.score(self.hints, 1.0) <= 1]
-                found = spread(self.score, known, len(found.unit), rng) or found
+            if self.hints is not None and len(self.hints):
+                found = completed(found, self.score, self.hints, rng)
             self._descents[number] = found
         return self._descents[number]
 

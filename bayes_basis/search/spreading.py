@@ -12,6 +12,31 @@ _MAX_ROUNDS = 30  # each can about double the points' spread
 _GROWTH = (
     1.1  # in the volume over three rounds, below which the proposals have reached the region's edge
 )
+_LEAST_MISSED = 0.5  # of the known points, which may also stray into the tips of a region
+
+
+def completed(found: Descent, score: Score, hints: Floats, rng: np.random.Generator) -> Descent:
+    """`found`, together with the part of the region around the `hints`, if it missed that."""
+    known = hints[score(hints, 1.0) <= 1]
+    if not len(known) or (found.volume and _covers(found.unit, known, rng)):
+        return found
+    if (other := spread(score, known, len(found.unit), rng)) is None:
+        return found
+    if not found.volume or _covers(other.unit, found.unit, rng):
+        return other
+    volumes, n = np.array([found.volume, other.volume]), len(found.unit)
+    chosen = rng.permutation(resample(np.repeat(volumes, n), n, rng))
+    unit, scores = np.vstack([found.unit, other.unit]), np.append(found.scores, other.scores)
+    variance = (volumes / volumes.sum()) ** 2 @ [found.relative_variance, other.relative_variance]
+    return Descent(unit[chosen], scores[chosen], volumes.sum(), variance, found.mixed)
+
+
+def _covers(sample: Floats, points: Floats, rng: np.random.Generator) -> bool:
+    """Whether most of the `points` are no further out than some of the `sample` are."""
+    mixture = StudentMixture.fit(sample, rng)
+    # The margin is a fall in log density that allows for points which the fit never saw.
+    edge = mixture.log_density(sample).min() - sample.shape[1]
+    return bool(np.mean(mixture.log_density(points) < edge) < _LEAST_MISSED)
 
 
 def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Descent | None:

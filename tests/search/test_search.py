@@ -35,6 +35,17 @@ def test_hints_recover_a_piece_that_a_broad_near_miss_hides():
     assert uniformity(piece, region.sample(500, rng)) > 0.001
 
 
+def test_hints_add_a_piece_to_the_one_that_a_descent_finds():
+    piece, rng = Ellipsoid.with_volume(1e-9, 5, random_seed=0), np.random.default_rng(0)
+
+    def score(unit, stop):  # The corner is a cube of the same volume.
+        return np.minimum(piece.score(unit), 1 + unit.max(axis=1) - 1e-9**0.2)
+
+    region = Region(score, 5, seed=0, hints=piece.centre + 1e-4 * rng.standard_normal((100, 5)))
+    assert 1.4e-9 < region.rough_volume < 3e-9
+    assert 0.3 < np.mean(piece.score(region.population(500, rng)) <= 1) < 0.7
+
+
 def test_separate_pieces_get_their_shares():
     large, small = two_pieces(1e-7, 5)
     region = Region(lambda u, limit: np.minimum(large.score(u), small.score(u)), 5, seed=0)
