@@ -32,7 +32,7 @@ case-studies: $(READY)
 benchmarks: $(READY)
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.peers
-	$(BIN)/python -m benchmarks.sampling speed process
+	$(BIN)/python -m benchmarks.sampling speed
 
 install: $(READY)
 
