@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -89,9 +89,10 @@ class Alignment:
         before = "" if lists_names(once) else f"{name} at "
         return [before + label if label else name for label in labels]
 
-    def sd(self) -> Floats:
-        """Return the sd of each entry of z under W, with any unknowns at their prior medians."""
-        variances = [w.variance(self.cells(name)) for name, w in self.covariances().items()]
+    def sd(self, *, discrepancy: bool = True) -> Floats:
+        """Return the sd of each entry of z, with any unknowns at their prior medians."""
+        source = self if discrepancy else replace(self, errors=(self.errors[0], 0))
+        variances = [w.variance(self.cells(name)) for name, w in source.covariances().items()]
         return np.sqrt(np.concatenate(variances))
 
     @property

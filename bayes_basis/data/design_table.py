@@ -1,6 +1,7 @@
 """Reading an ensemble's design: its parameters, its failed rows and its other columns."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -206,3 +207,20 @@ def completed(
 def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Return the rows of all the tables, in the columns that they share."""
     return pd.concat([table for table in tables if len(table)] or tables[:1], join="inner")
+
+
+def relabelling(waves: Sequence[Sequence[Any]]) -> list[Callable[[Any], Any]]:
+    """Return how to rename the runs of each wave, given their labels, so that they can be pooled.
+
+    A first wave that was pooled before keeps its labels, and the others are numbered after it.
+    """
+    labels = [label for wave in waves for label in wave]
+    found = [re.match(r"([1-9]\d*):", str(label)) for label in labels]
+    clash = len(set(labels)) < len(labels) or len({isinstance(x, str) for x in labels}) > 1
+    numbers = [int(match[1]) for match in found[: len(waves[0])] if match]
+    pooled = len(numbers) == len(waves[0])
+    if not clash and (all(found) or not pooled or min(numbers) > 1):
+        return [lambda label: label] * len(waves)
+    if not pooled:
+        return [f"{k}:{{}}".format for k in range(1, len(waves) + 1)]
+    return [str, *(f"{max(numbers) + k}:{{}}".format for k in range(1, len(waves)))]

@@ -254,7 +254,7 @@ class Ensemble:
         its value there from the column of that name in the wave's design, or else from `fixed`.
 
         Only the cells that every wave has are kept. If run labels clash, they all become
-        ``"k:label"``, where k counts the waves from 1.
+        ``"k:label"``, where k counts the waves from 1. Pooling again carries on that count.
         """
         if not ensembles:
             raise ValueError("Expected at least one ensemble to pool, got none.")
@@ -265,12 +265,10 @@ class Ensemble:
         shared = (sources >= 0).all(axis=0)
         indices = {k: first.layout.indices[k][shared[p]] for k, p in first.layout.fields.items()}
 
-        labels = [label for wave in ensembles for label in (*wave.design.index, *wave.dropped)]
-        clash = len(set(labels)) < len(labels) or len({isinstance(x, str) for x in labels}) > 1
+        renames = design_table.relabelling([[*w.design.index, *w.dropped] for w in ensembles])
         tables = []
         dropped: dict[Hashable, str] = {}
-        for k, wave in enumerate(ensembles, start=1):
-            rename = f"{k}:{{}}".format if clash else lambda label: label
+        for k, (wave, rename) in enumerate(zip(ensembles, renames, strict=True), start=1):
             own = wave.design, wave.failed, wave.unlisted
             completed = design_table.completed(space, *own, fixed or {}, k)
             tables.append([table.rename(index=rename) for table in completed])

@@ -71,7 +71,13 @@ def _described(value: Any) -> str:
         return f"{type(value).__name__}({', '.join(f'{k}={v}' for k, v in parts.items())})"
     if hasattr(value, "owner"):
         return "learned"
-    return f"array{np.shape(value)}" if np.ndim(value) else str(value)
+    if isinstance(value, xr.Dataset):
+        return _described(dict(value.data_vars))
+    if not np.ndim(value):
+        return number(float(value)) if isinstance(value, xr.DataArray | np.ndarray) else str(value)
+    numbers = pd.to_numeric(np.ravel(value), errors="coerce")
+    ends = dict.fromkeys(map(number, (np.fmin.reduce(numbers), np.fmax.reduce(numbers))))
+    return f"<{count(np.size(value), 'value')}: {' to '.join(ends)}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

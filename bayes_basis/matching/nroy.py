@@ -124,6 +124,19 @@ class NROY:
         return wave.problem.discrepancy if isinstance(wave := self.waves[-1], BasisWave) else None
 
     @cached_property
+    def wave_of_run(self) -> pd.Series:
+        """For each of the last wave's runs, by label, the first wave that had it."""
+        designs = [wave.emulator.ensemble.design for wave in self.waves]
+        first = np.full(len(designs[-1]), len(designs))
+        for number, design in reversed(list(enumerate(designs[:-1], 1))):
+            shared = list(design.columns.intersection(designs[-1].columns))
+            points = [pd.MultiIndex.from_frame(each[shared]) for each in (designs[-1], design)]
+            # A point that is run again in a later wave is a new run.
+            turn = designs[-1].groupby(shared, observed=True).cumcount().to_numpy()
+            first[turn < points[1].value_counts().reindex(points[0], fill_value=0)] = number
+        return pd.Series(first, designs[-1].index, name="wave")
+
+    @cached_property
     def rules(self) -> tuple[Rule, ...]:
         """Your own rules, then each wave's. Constraints and failures are those of `space`."""
         waves = (rule_on(self.space, wave.rule, wave.emulator.ensemble) for wave in self.waves)

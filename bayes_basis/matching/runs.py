@@ -108,13 +108,17 @@ def match_runs(ensemble: Ensemble, observations: Observations) -> pd.DataFrame:
     return table
 
 
+def runs_at(ensemble: Ensemble, setting: pd.Series) -> Ints:
+    """The positions of the runs that were made at these controls."""
+    controls = ensemble.values[:, len(ensemble.space.names) :]
+    gaps = np.abs(controls - ensemble.space.setting(setting))
+    return np.flatnonzero((gaps <= _SAME_SETTING * np.ptp(controls, axis=0)).all(axis=1))
+
+
 def _columns(ensemble: Ensemble, observations: Observations) -> Iterator[tuple[Ints, _Misses]]:
-    space, d = ensemble.space, len(ensemble.space.names)
-    controls = ensemble.values[:, d:]
-    slack = _SAME_SETTING * np.ptp(controls, axis=0)
     experiments = observations.experiments()
     for setting, own in experiments:
-        rows = np.flatnonzero((np.abs(controls - space.setting(setting)) <= slack).all(axis=1))
+        rows = runs_at(ensemble, setting)
         prefix = f"{setting.name}: " if len(experiments) > 1 else ""
         for part, intervals in zip(own.intervals_apart(), (True, False), strict=True):
             if part is not None and len(rows) and _observes(part):

@@ -158,8 +158,13 @@ class Prior:
         return _FAMILIES[self.family].law(*np.array(self.arguments))
 
     def __repr__(self) -> str:
-        shown = self.support if self.family == _TABULATED else self.arguments
-        return f"{self.family}({', '.join(f'{value:.6g}' for value in shown)})"
+        if self.family != _TABULATED:
+            return f"{self.family}({', '.join(f'{value:.6g}' for value in self.arguments)})"
+        shares = np.linspace(0, 1, 21)
+        low, *inner, high = values = self.quantile(shares)
+        if low > 0 and np.allclose(values, low * (high / low) ** shares, rtol=1e-3, atol=0):
+            return f"LogUniform({low:.4g}, {high:.4g})"
+        return f"median {inner[9]:.3g}, with 90% from {inner[0]:.3g} to {inner[-1]:.3g}"
 
 
 def _pair(prior: Any, name: str) -> tuple[float, ...]:

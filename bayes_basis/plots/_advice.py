@@ -12,6 +12,7 @@ from bayes_basis.plots._survey import survey
 from bayes_basis.plots._verdict import CHECKED, Answer
 
 QUESTION = "Would more runs help?"
+_NOISY = 1 / 3  # above this share, the rest is mostly noise in the fit, which goes only as 1 / runs
 _NOTICEABLE = 0.2  # of the variance that would remain: removing it narrows an sd by a tenth
 
 
@@ -48,13 +49,13 @@ def advice(variance_ratio: float, noise_share: float, where: str) -> Answer:
             f" Of its variance, {percent(noise_share)} is noise that varies from run to run, and "
             "that no run removes."
         )
+    if noise > 1 and noise_share > _NOISY:
+        detail += " Longer runs, or outputs that average over more, would reduce it."
+        return Answer(QUESTION, "neutral", "Little, as the simulator's noise is the limit", detail)
     if removable > 1:
         return Answer(QUESTION, "caution", "Yes", f"{detail} Make the runs of nroy.design(n).")
     if removable > _NOTICEABLE:
         gain = percent(1 - (1 + removable) ** -0.5)
         detail += f" More runs could narrow the answer by about {gain} at most."
         return Answer(QUESTION, "good", "A little", detail)
-    if noise > 1:
-        detail += " Longer runs, or outputs that average over more, would reduce it."
-        return Answer(QUESTION, "neutral", "No, the simulator's noise is the limit", detail)
     return Answer(QUESTION, "good", "No", f"{detail} The observations are now the limit.")

@@ -5,13 +5,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from bayes_basis._messages import check_count
-from bayes_basis._types import Floats, Ints
+from bayes_basis._types import Ints
 from bayes_basis.basis.selection import RISK
-from bayes_basis.data import Alignment, Observations
+from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
 from bayes_basis.plots._side_by_side import Comparison, compare
 from bayes_basis.plots._style import BLUE, GREY, PALETTE, RED, expect, grid, legend, stack, styled
-from bayes_basis.plots._views import At, Fields, View, observe, views
+from bayes_basis.plots._views import At, Fields, observe, views
 from bayes_basis.problem.bounds import Bound, check_bound, total_threshold
 from bayes_basis.problem.null import NullDistribution
 
@@ -102,12 +102,13 @@ def reconstruction(
     observations = _experiment(emulator, observations)
     alignment, basis = observations.align(emulator.ensemble), emulator.basis
     field = basis.fields(basis.project(observations).to_numpy())
+    sd = alignment.sd()
     rows = [
         Comparison(
             view,
             alignment.values[view.cells],
             observe(alignment, view, field.take),
-            _error_sd(alignment, view),
+            sd[view.cells],
         )
         for view in views(alignment.layout, fields, at)
     ]
@@ -142,11 +143,6 @@ def coefficients(emulator: Emulator, observations: Observations | None = None) -
 def leading(emulator: Emulator) -> Ints:
     """The positions of the vectors, those whose coefficients vary most first."""
     return np.argsort(-emulator.basis.subspace.scores.var(axis=0), kind="stable")
-
-
-def _error_sd(alignment: Alignment, view: View) -> Floats:
-    variance = alignment.covariances()[view.name].variance(alignment.cells(view.name))
-    return np.sqrt(variance[view.cells - alignment.fields[view.name].start])
 
 
 def _experiment(emulator: Emulator, observations: Observations | None) -> Observations:

@@ -1,7 +1,9 @@
 """Figures of the fields that the posterior implies."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -11,10 +13,12 @@ from matplotlib.figure import Figure
 from bayes_basis._messages import check_count
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Alignment, Observations
+from bayes_basis.data.rows import Rows
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.emulators import Emulator
-from bayes_basis.plots._style import BLUE, GREEN, GREY, ORANGE, legend, stack, styled
-from bayes_basis.plots._views import At, Fields, View, views
+from bayes_basis.plots._style import BLUE, GREEN, GREY, ORANGE, Z90, legend, stack, styled
+from bayes_basis.plots._targets import Groups, intervals
+from bayes_basis.plots._views import At, Fields, View, entitled, experiment_of, views
 
 if TYPE_CHECKING:
     from bayes_basis.inference.conditioning import Kind
@@ -32,18 +36,21 @@ def posterior_fields(
     n_draws: int | None = None,
     fields: Fields = None,
     at: At = None,
+    experiment: Any = None,
     random_seed: Seed = 0,
 ) -> Figure:
     """The calibrated simulator, the discrepancy and reality, against the observations.
 
-    Curves have 90% bands, and maps are medians. Without a discrepancy, reality is the simulator.
-    Of several experiments, it is the first. By default they rest on 20 to 60 draws, by the size of
+    Bands and error bars hold 90%, and maps are medians. Named scalars have a panel each. Without a
+    discrepancy, reality is the simulator. By default they rest on 20 to 60 draws, by the size of
     the field. Under learned errors each of the `n_draws` costs a factorisation.
     """
-    source = _Source(idata, emulator, observations, random_seed)
-    shown = views(emulator.ensemble.layout, fields, at)
+    source = _Source(idata, emulator, observations, experiment, random_seed)
     if n_draws is None:
         n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 60))
+    if source.alignment.scalar_names and not at:
+        return entitled(intervals(source.alignment, source.seen(n_draws), fields), source.setting)
+    shown = views(emulator.ensemble.layout, fields, at)
     if observations.discrepancy == 0:
         drawn = {"simulator": source.draw("simulator", n_draws, shown)}
     else:
@@ -79,15 +86,19 @@ def posterior_fields(
             _ribbon(view, row[0], band, colour, kind)
         row[0].set_ylabel(view.label)
         if z is not None and residual is not None:
-            view.dots(row[0], view.to_user(z), "observed")
+            reach = source.reach(view)
+            view.dots(row[0], view.to_user(z), "observed", view.to_user(z + reach))
+            view.band(row[1], *reach, GREY, "observation error (90%)")
             view.dots(row[1], residual)
+        else:
+            source.overlay(row[0], view)
         if gap is not None:
             _ribbon(view, row[1], gap, GREEN, "discrepancy")
         for ax in row[1:]:
             ax.axhline(0, color=GREY, linewidth=0.8)
             ax.set_ylabel(f"{view.transform} ".removeprefix("identity ") + "difference")
     legend(figure)
-    return figure
+    return entitled(figure, source.setting)
 
 
 @styled
@@ -100,6 +111,7 @@ def draws(
     n_draws: int | None = None,
     fields: Fields = None,
     at: At = None,
+    experiment: Any = None,
     random_seed: Seed = 0,
 ) -> Figure:
     """Whole fields, each from one posterior draw, beside the observations.
@@ -107,7 +119,7 @@ def draws(
     `kind` is as for `PosteriorFields.sample`: with "observations", the real ones should not stand
     out. By default there are three maps, or twenty curves.
     """
-    source = _Source(idata, emulator, observations, random_seed)
+    source = _Source(idata, emulator, observations, experiment, random_seed)
     layout = source.alignment.layout if kind == "observations" else emulator.ensemble.layout
     shown = views(layout, fields, at)
     if n_draws is None:
@@ -131,23 +143,30 @@ def draws(
             view.dots(row[0], maps["observed"], "observed")
         row[0].set_ylabel(label)
     legend(figure)
-    return figure
+    return entitled(figure, source.setting)
 
 
 class _Source:
-    """Draws and observations of the first experiment, at the cells of some views."""
+    """Draws and observations of one experiment, at the cells of some views."""
 
     def __init__(
-        self, idata: xr.DataTree, emulator: Emulator, observations: Observations, seed: Seed
+        self,
+        idata: xr.DataTree,
+        emulator: Emulator,
+        observations: Observations,
+        experiment: Any,
+        seed: Seed,
     ) -> None:
         from bayes_basis.inference import PosteriorFields  # other figures have no need of PyMC
 
         self._fields = PosteriorFields(idata, emulator, observations)
-        setting, first = observations.experiments()[0]
-        self.alignment: Alignment = first.align(emulator.ensemble)
-        self._setting = {str(name): value for name, value in setting.items()} or None
+        self.setting, own = experiment_of(observations, experiment)
+        self.alignment: Alignment = own.align(emulator.ensemble)
+        self._layout, self._perfect = emulator.ensemble.layout, observations.discrepancy == 0
+        self._setting = {str(name): value for name, value in self.setting.items()} or None
         self._seed = int(np.random.default_rng(seed).integers(2**63))
         operator = observations.operator
+        self._tabled = isinstance(operator, Rows)
         self._indirect = (
             operator if isinstance(operator, Mapping) else self.alignment.fields if operator else ()
         )
@@ -160,12 +179,44 @@ class _Source:
         kinds = self._fields.decompose(n_draws, setting=self._setting, random_seed=self._seed)
         return {kind: [view.read(each, 1) for view in shown] for kind, each in kinds.items()}
 
+    def seen(self, n_draws: int) -> Groups:
+        """Draws of the simulator, and of reality if it differs, at the observations."""
+        kinds = self._fields.decompose(n_draws, setting=self._setting, random_seed=self._seed)
+        colours: dict[Kind, str] = {"simulator": BLUE, "reality": ORANGE}
+        return {
+            kind: (self.alignment.observe(self._layout.flatten(kinds[kind])), colour)
+            for kind, colour in list(colours.items())[: 1 if self._perfect else 2]
+        }
+
+    def reach(self, view: View) -> Floats:
+        """The two ends of a 90% interval of the error, where `observed` has values."""
+        return np.outer([-Z90, Z90], self._at(self._sd, view))
+
+    def overlay(self, ax: Axes, view: View) -> None:
+        """Draw the rows of a table that lie along a curve, at their own times or places."""
+        if not self._tabled or view.name not in self.alignment.fields:
+            return
+        for own in views(self.alignment.layout, view.name):
+            axes = [[coord.name for coord in each.coords] for each in (own, view)]
+            alike = own.label == view.label and axes[0] == axes[1]
+            if alike and (view.kind == "curve" or view.columns.size == 1):
+                z, reach = self.alignment.values[own.cells], self.reach(own)
+                own = replace(own, kind=view.kind)
+                own.dots(ax, own.to_user(z), "observed", own.to_user(z + reach))
+
+    @cached_property
+    def _sd(self) -> Floats:
+        return self.alignment.sd(discrepancy=False)
+
+    def _at(self, vector: Floats, view: View) -> Floats:
+        return self.alignment.layout.unmask(vector, view.name).ravel()[view.positions]
+
     def observed(self, view: View, own: bool = False) -> Floats | None:
         """On the emulated scale. None if they are of other cells, in a view not their `own`."""
         layout = self.alignment.layout
         if view.name not in layout.fields or (view.name in self._indirect and not own):
             return None
-        values = layout.unmask(self.alignment.values, view.name).ravel()[view.positions]
+        values = self._at(self.alignment.values, view)
         return values if np.isfinite(values).any() else None
 
 

@@ -36,7 +36,7 @@ from bayes_basis.plots._style import (
     plain,
     styled,
 )
-from bayes_basis.plots._survey import Bins, least_scores, shares, survey
+from bayes_basis.plots._survey import MOST_PROFILED, Bins, least_scores, shares, survey
 from bayes_basis.plots._views import check_names
 from bayes_basis.search.cube import EDGE
 
@@ -60,7 +60,7 @@ def lattice(
     """The share not ruled out below the diagonal, and the least implausibility above it.
 
     The diagonal gives the share along each parameter. In grey cells, a search over the other
-    parameters found no point that is kept.
+    parameters found no point that is kept. With over six parameters, only the shares are drawn.
 
     Parameters
     ----------
@@ -83,7 +83,8 @@ def lattice(
     if len(space.names) == 1 and not space.discrete[0]:
         return _profile(nroy, bins[0], point)
 
-    figure, axes = square(space, bins, top=1.0)
+    corner = len(space.names) > MOST_PROFILED
+    figure, axes = square(space, bins, top=1.0, corner=corner)
     pairs = {
         (a, b): (shares(nroy, [bins[a], bins[b]]), least_scores(nroy, bins[a], bins[b]))
         for a, b in combinations(range(len(bins)), 2)
@@ -96,18 +97,19 @@ def lattice(
         out, x, y = least > 1, bins[a].edges, bins[b].edges
         share, least = (np.ma.masked_where(out, each) for each in (share.clip(1e-300), least))
         axes[b, a].pcolormesh(x, y, share.T, norm=lower.norm, cmap=BLUES, rasterized=True)
-        axes[a, b].pcolormesh(y, x, least, norm=upper.norm, cmap=ORANGES, rasterized=True)
-        axes[a, b].set_facecolor(PALE)
         axes[b, a].set_facecolor(PALE)
+        if not corner:
+            axes[a, b].pcolormesh(y, x, least, norm=upper.norm, cmap=ORANGES, rasterized=True)
+            axes[a, b].set_facecolor(PALE)
     for ax, each in zip(axes.diagonal(), bins, strict=True):
         silhouette(ax, each, shares(nroy, [each]), color=BLUE, alpha=0.45, fill=True)
     mark(axes, bins, point)
 
     height = figure.get_figheight()
     for scale, left, label in [
-        (lower, 0.13, "below: share not ruled out"),
+        (lower, 0.58 if corner else 0.13, "below: " * (not corner) + "share not ruled out"),
         (upper, 0.58, "above: least implausibility (cutoff = 1)"),
-    ]:
+    ][: 2 - corner]:
         box = figure.add_axes((left, 1 - 0.7 / height, 0.36, 0.1 / height))
         figure.colorbar(scale, box, orientation="horizontal")
         box.set_title(label, fontsize=9)

@@ -2,37 +2,36 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from bayes_basis._display import percent
 from bayes_basis._types import Floats, Ints
-from bayes_basis.data import Alignment, Ensemble
+from bayes_basis.data import Alignment, Ensemble, Observations
 from bayes_basis.data.lazy import fetch
 from bayes_basis.matching import NROY
+from bayes_basis.matching.runs import runs_at
 from bayes_basis.plots._style import (
     BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PINK,
     RED,
-    SKY,
+    Z90,
     expect,
     grid,
     legend,
     stack,
     styled,
+    wave_colour,
 )
 from bayes_basis.plots._survey import share_by_cutoff, survey
 from bayes_basis.plots._targets import targets
-from bayes_basis.plots._views import At, Fields, observe, views
+from bayes_basis.plots._views import At, Fields, entitled, experiment_of, observe, views
 
 _MOST_RUNS = 40  # drawn from each wave
-_WAVE_COLOURS = (GREY, ORANGE, GREEN, PINK, SKY)
 
 
 @styled
@@ -72,30 +71,32 @@ def cutoff(nroy: NROY) -> Figure:
 
 
 @styled
-def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
+def outputs(nroy: NROY, *, fields: Fields = None, at: At = None, experiment: Any = None) -> Figure:
     """Each wave's new runs, and the emulator's mean over the NROY space, against the observations.
 
-    Maps show the mean of each, less the observations. Named scalars have a panel each. Of several
-    experiments, it is the first.
+    Maps show the mean of each, less the observations. Named scalars have a panel each. Error bars
+    hold 90%. A wave that has no runs at the experiment's controls shows those at any.
     """
     expect(nroy, NROY, "bb.history_match")
     emulator, space = nroy.emulator, nroy.space
-    setting, observations = nroy.observations.experiments()[0]
+    setting, observations = experiment_of(nroy.observations, experiment)
     alignment = observations.align(emulator.ensemble)
     values = space.from_unit(survey(nroy).unit[:_MOST_RUNS])
     inputs = space.inputs(values, space.setting(setting))
 
-    ensembles = list(_new_runs(nroy, alignment))
+    ensembles = list(_new_runs(nroy, setting, observations, alignment))
     if alignment.scalar_names and not at:
         groups = {
             f"wave {k} runs": (
                 seen.observe(fetch(ensemble.matrix[rows])),
-                _WAVE_COLOURS[(k - 1) % len(_WAVE_COLOURS)],
+                wave_colour(k),
             )
             for k, ensemble, rows, seen in ensembles
         }
         kept = alignment.observe(emulator.field_moments(inputs)[0])
-        return targets(alignment, groups | {"not ruled out (emulated)": (kept, BLUE)}, fields)
+        groups["not ruled out (emulated)"] = kept, BLUE
+        return entitled(targets(alignment, groups, fields), setting)
+    reach = np.outer([-Z90, Z90], alignment.sd(discrepancy=False))
     shown = views(alignment.layout, fields, at)
     widths = [min(len(ensembles), 2) + 2 if view.spatial else 1 for view in shown]
     figure, axes = stack(widths, [v.height(w) for v, w in zip(shown, widths, strict=True)])
@@ -114,23 +115,25 @@ def outputs(nroy: NROY, *, fields: Fields = None, at: At = None) -> Figure:
             view.maps(row[1:], biases, "mean − observed", signed=True)
             continue
         for number, each in runs.items():
-            colour = _WAVE_COLOURS[(number - 1) % len(_WAVE_COLOURS)]
+            colour = wave_colour(number)
             view.lines(row[0], view.to_user(each), color=colour, alpha=0.4, linewidth=0.6)
             row[0].plot([], [], color=colour, label=f"wave {number} runs")
         view.lines(row[0], view.to_user(kept), color=BLUE, alpha=0.4, linewidth=0.6)
         row[0].plot([], [], color=BLUE, label="not ruled out (emulated)")
-        view.dots(row[0], view.to_user(z), "observed")
+        view.dots(row[0], view.to_user(z), "observed", view.to_user(z + reach[:, view.cells]))
         row[0].set_ylabel(view.label)
     legend(figure)
-    return figure
+    return entitled(figure, setting)
 
 
-def _new_runs(nroy: NROY, target: Alignment) -> Iterator[tuple[int, Ensemble, Ints, Alignment]]:
+def _new_runs(
+    nroy: NROY, setting: pd.Series, observations: Observations, target: Alignment
+) -> Iterator[tuple[int, Ensemble, Ints, Alignment]]:
     """For each wave that has the cells of `target`: its number, and the runs no earlier one had."""
     seen: set[tuple[object, ...]] = set()
     designs = [wave.emulator.ensemble.design for wave in nroy.waves]
     shared = [name for name in designs[0] if all(name in each for each in designs)]
-    observations, last = nroy.observations.first_experiment(), nroy.emulator.ensemble
+    last = nroy.emulator.ensemble
     for number, wave in enumerate(nroy.waves, 1):
         ensemble = wave.emulator.ensemble
         try:
@@ -145,7 +148,9 @@ def _new_runs(nroy: NROY, target: Alignment) -> Iterator[tuple[int, Ensemble, In
             continue
         keys = list(ensemble.design[shared].itertuples(index=False, name=None))
         if rows := [i for i, key in enumerate(keys) if key not in seen]:
-            yield number, ensemble, np.array(rows), alignment
+            alike = ensemble.space.controls == last.space.controls
+            own = np.intersect1d(rows, runs_at(ensemble, setting)) if alike else []
+            yield number, ensemble, np.array(own if len(own) else rows), alignment
         seen.update(keys)
 
 

@@ -25,6 +25,7 @@ BLUES = ListedColormap(mpl.colormaps["Blues"](np.linspace(0.1, 1, 256)))
 ORANGES = ListedColormap(mpl.colormaps["Oranges"](np.linspace(0.75, 0.05, 256)))
 WIDTH = 9.0  # inches
 DPI = 120
+Z90 = 1.645  # sds on each side of a 90% interval
 
 _LONGEST_NAME = 40
 _RC: dict[Any, Any] = {
@@ -119,6 +120,11 @@ def stack(widths: Sequence[int], heights: Sequence[float]) -> tuple[Figure, list
         list(row.subplots(1, width, squeeze=False)[0])
         for row, width in zip(rows, widths, strict=True)
     ]
+
+
+def wave_colour(wave: int) -> str:
+    """The colour of a wave's runs, counting from 1."""
+    return (GREY, ORANGE, GREEN, PINK, SKY)[(wave - 1) % 5]
 
 
 def plain(name: object) -> str:

@@ -18,6 +18,7 @@ from bayes_basis.problem import Domain
 from bayes_basis.search.cube import EDGE
 from bayes_basis.search.populations import descend
 
+MOST_PROFILED = 6  # parameters: with more, the least score found in a cell is mostly luck
 _TRIALS = 50_000  # of rejection sampling
 _POPULATION, _POINTS = 2000, 12_000
 _ROUNDS, _ROUNDS_INSIDE = 7, 2
@@ -129,8 +130,9 @@ def shares(nroy: NROY, bins: Sequence[Bins]) -> Floats:
     """The share of each cell's prior mass that is left, with an axis for each of `bins`."""
     space, unit = nroy.space, survey(nroy).unit
     counts = _counts(space.from_unit(unit), bins)
-    if len(bins) > 1 and len(unit) < 2 * _POPULATION:  # too few for cells to be counted alone
-        counts = _smoothed(counts, space, bins, 0.6)
+    # Cells are counted alone only if they hold many points, as they seldom do in many dimensions.
+    if len(bins) > 1 and (len(unit) < 2 * _POPULATION or len(space.names) > MOST_PROFILED):
+        counts = _smoothed(counts, space, bins, 0.7)
     return np.minimum(nroy.fraction * counts / len(unit) / prior_mass(space, bins), 1)
 
 

@@ -8,22 +8,24 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bayes_basis._messages import listing, suggestion
 from bayes_basis._types import Floats, Ints
-from bayes_basis.data import Alignment, Layout
+from bayes_basis.data import Alignment, Layout, Observations
 from bayes_basis.data.layout import Labelled
 from bayes_basis.data.repeats import REPEAT, has_repeats
 from bayes_basis.data.transforms import TRANSFORMS
 from bayes_basis.labels.roles import Role, has_role
 from bayes_basis.labels.tables import lists_names
 from bayes_basis.parameters.tables import as_names
-from bayes_basis.plots._style import INK, PALE, WIDTH, plain, with_units
+from bayes_basis.plots._style import INK, PALE, WIDTH, expect, plain, with_units
 
 type Fields = str | Sequence[str] | None
 type At = Mapping[str, Any] | None
@@ -31,6 +33,7 @@ type At = Mapping[str, Any] | None
 MAX_FIELDS = 6
 _MOST_CELLS = {"curve": 2000, "points": 2000, "scatter": 20_000, "map": 250}  # along each axis
 _FEW = 80
+_MOST_SERIES = 8  # of one field, which are drawn apart and not as the rows of a map
 _EAST: tuple[Role, ...] = ("longitude", "X")
 _NORTH: tuple[Role, ...] = ("latitude", "Y")
 
@@ -85,8 +88,7 @@ class View:
 
     def to_user(self, values: Floats) -> Floats:
         """Values, or the ends of intervals, in the user's units."""
-        floor = 0 if self.transform == "sqrt" else -np.inf
-        return TRANSFORMS[self.transform].inverse(np.maximum(values, floor))
+        return to_user(self.transform, values)
 
     def lines(self, ax: Axes, values: Floats, label: str = "", **style: Any) -> None:
         """Draw each row of `values`."""
@@ -103,10 +105,12 @@ class View:
             style = {"marker": "_", **style}
         ax.plot(x, y.T, **style)[0].set_label(label)
 
-    def dots(self, ax: Axes, values: Floats, label: str = "") -> None:
-        """Draw data: as points if they are few, else as a thin line."""
-        x, y = self._along(ax, values)
+    def dots(self, ax: Axes, values: Floats, label: str = "", ends: Floats | None = None) -> None:
+        """Draw data: as points with error bars between `ends` if few, else as a thin line."""
+        x, (y, *bars) = self._along(ax, np.array([values, *([] if ends is None else ends)]))
         few = self.kind == "points" or len(x) <= _FEW
+        if few and bars:
+            ax.vlines(x, *bars, color=INK, linewidth=0.7, zorder=4)
         ax.plot(x, y, "o" if few else "-", color=INK, ms=3, lw=1.1, label=label, zorder=4)
 
     def band(self, ax: Axes, lower: Floats, upper: Floats, colour: str, label: str = "") -> None:
@@ -173,12 +177,40 @@ class View:
 
 
 def views(layout: Layout, fields: Fields = None, at: At = None) -> list[View]:
-    """A view of each of `fields`, or of the first few. `at` slices the dimensions that it names."""
+    """Views of each of `fields`, or of the first few. `at` slices the dimensions that it names."""
     names = list(layout.fields)[:MAX_FIELDS] if fields is None else as_names(fields)
     check_names(names, list(layout.fields), "fields")
     if at:
         check_names(list(at), list({d: 0 for n in names for d in layout.templates[n].dims}), "at")
-    return [_view(layout, name, at or {}) for name in names]
+    most = _MOST_SERIES if len(names) <= 2 else _MOST_SERIES // 2
+    return [view for name in names for view in _views(layout, name, at or {}, most)]
+
+
+def to_user(transform: str, values: Floats) -> Floats:
+    """Values, or the ends of intervals, from the emulated scale to the user's units."""
+    return TRANSFORMS[transform].inverse(np.maximum(values, 0 if transform == "sqrt" else -np.inf))
+
+
+def experiment_of(observations: Observations, label: Any) -> tuple[pd.Series, Observations]:
+    """The controls and observations of the experiment with this `label`, or of the first."""
+    expect(observations, Observations, "bb.Observations")
+    experiments = observations.experiments()
+    if label is None:
+        return experiments[0]
+    labels = [setting.name for setting, _ in experiments]
+    check_names([label], labels, "experiment")
+    return experiments[labels.index(label)]
+
+
+def entitled(figure: Figure, setting: pd.Series) -> Figure:
+    """The figure, with the label and controls of its experiment if there is one."""
+    if len(setting):
+        controls = (
+            f"{plain(k)} = {f'{v:.4g}' if isinstance(v, float) else plain(v)}"
+            for k, v in setting.items()
+        )
+        figure.supxlabel(f"Experiment {plain(setting.name)}: {', '.join(controls)}")
+    return figure
 
 
 def check_names(names: Sequence[Any], known: Sequence[Any], argument: str) -> None:
@@ -198,7 +230,8 @@ def observe(alignment: Alignment, view: View, values_at: Callable[[Ints], Floats
     return np.asarray(values_at(needed)) @ operator[:, needed].T
 
 
-def _view(layout: Layout, name: str, at: Mapping[str, Any]) -> View:
+def _views(layout: Layout, name: str, at: Mapping[str, Any], most: int) -> list[View]:
+    """One view, or one for each of a few series, of which there may be `most`."""
     template = layout.templates[name]
     cells = template.copy(data=layout.columns(name).reshape(template.shape))
     label = with_units(name, template.attrs)
@@ -219,7 +252,16 @@ def _view(layout: Layout, name: str, at: Mapping[str, Any]) -> View:
         cells = xr.DataArray(cells.data.ravel(), {" ": [""]})
     if not (cells >= 0).any():
         raise ValueError(f"Expected `at` to pick cells where {name!r} has values, but got {at}.")
+    for dim in sorted(cells.dims, key=cells.sizes.__getitem__) if cells.ndim == 2 else ():
+        size, place = cells.sizes[dim], has_role(cells[dim], *_EAST, *_NORTH)
+        named = isinstance(cells[dim].to_numpy()[0], str | bytes)
+        if size <= most and (named or (not place and size <= 4 and cells.size >= 4 * size**2)):
+            series = [each for each in cells.transpose(dim, ...) if (each >= 0).any()]
+            return [_view(layout, name, each, f"{label}\n{_where(each[dim])}") for each in series]
+    return [_view(layout, name, cells, label)]
 
+
+def _view(layout: Layout, name: str, cells: xr.DataArray, label: str) -> View:
     kind: Any
     if cells.ndim == 2:
         if has_role(cells[cells.dims[0]], *_EAST, "T") or has_role(cells[cells.dims[1]], *_NORTH):

@@ -20,21 +20,25 @@ from bayes_basis.emulators import Emulator
 from bayes_basis.emulators.validation import Validation
 from bayes_basis.io.writing import PathLike, destination, write_atomically
 from bayes_basis.matching import NROY
+from bayes_basis.matching.runs import runs_at
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.parameters.space import Points
 from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
 from bayes_basis.plots._advice import more_runs
 from bayes_basis.plots._failures import failures
 from bayes_basis.plots._lattice import MAX_PARAMETERS, lattice, read_point
+from bayes_basis.plots._misses import misses
 from bayes_basis.plots._style import DPI, expect
+from bayes_basis.plots._targets import MAX_TARGETS
 from bayes_basis.plots._views import MAX_FIELDS
 
 _LIBRARIES = ("bayes-basis", "numpy", "scipy", "xarray", "numba", "pymc", "arviz", "matplotlib")
+_MOST_EXPERIMENTS = 4
 
 
 class _Entry(NamedTuple):
     section: str
-    draw: Callable[[], Figure]
+    draw: Callable[..., Figure]
     title: str
     caption: str
 
@@ -144,18 +148,39 @@ def _encoded(figure: Figure) -> str:
 
 
 def _omissions(nroy: NROY) -> Iterator[str]:
-    if len(nroy.emulator.ensemble.layout.fields) > MAX_FIELDS:
+    if names := _scalar_names(nroy):
+        if len(set(names)) > MAX_TARGETS:
+            yield f"Figures show {MAX_TARGETS} of the targets. bb.match_runs gives them all."
+    elif len(nroy.emulator.ensemble.layout.fields) > MAX_FIELDS:
         yield f"Figures show the first {MAX_FIELDS} fields. For others, use fields= in bb.plots."
     if len(nroy.space.names) > MAX_PARAMETERS:
         yield f"Figures show the {MAX_PARAMETERS} most constrained parameters."
-    if len(nroy.observations.experiments()) > 1:
-        yield "Figures of fields show the first experiment."
+    if len(nroy.observations.experiments()) > _MOST_EXPERIMENTS:
+        yield (
+            f"Figures show the first {_MOST_EXPERIMENTS} experiments. For others, use experiment= "
+            "in bb.plots."
+        )
+
+
+def _scalar_names(nroy: NROY) -> tuple[str, ...] | None:
+    """Figures of whole fields say nothing of named scalars, which each have their own units."""
+    return nroy.observations.first_experiment().align(nroy.emulator.ensemble).scalar_names
+
+
+def _each_experiment(entry: _Entry, nroy: NROY) -> Iterator[_Entry]:
+    for k, (setting, _) in enumerate(nroy.observations.experiments()[:_MOST_EXPERIMENTS]):
+        yield _Entry(
+            entry.section,
+            partial(entry.draw, experiment=setting.name),
+            entry.title + f", experiment {setting.name}" * bool(len(setting)),
+            "" if k else entry.caption,
+        )
 
 
 def _before_sampling(
     nroy: NROY, validation: Validation, reference: Points | None
 ) -> Iterator[_Entry]:
-    emulator, observations = nroy.emulator, nroy.observations
+    emulator, observations, named = nroy.emulator, nroy.observations, _scalar_names(nroy)
     if isinstance(emulator, Emulator):
         figures: list[tuple[Callable[..., Figure], str, str]] = [
             (
@@ -175,9 +200,11 @@ def _before_sampling(
             ),
         ]
         for draw, title, caption in figures:
-            yield _Entry("Basis", partial(draw, emulator, observations), title, caption)
+            if not named or draw is not _basis.reconstruction:
+                yield _Entry("Basis", partial(draw, emulator, observations), title, caption)
         caption = "The vectors that vary most, each at one standard deviation of its coefficient."
-        yield _Entry("Basis", partial(_basis.basis_vectors, emulator), "Basis vectors", caption)
+        if not named:
+            yield _Entry("Basis", partial(_basis.basis_vectors, emulator), "Basis vectors", caption)
 
     checks: list[tuple[Callable[[Validation], Figure], str, str]] = [
         (
@@ -190,7 +217,8 @@ def _before_sampling(
         (_validation.left_out, "The worst run", "The left-out run that was predicted least well."),
     ]
     for check, title, caption in checks:
-        yield _Entry("Emulator", partial(check, validation), title, caption)
+        if not named or check is not _validation.left_out:
+            yield _Entry("Emulator", partial(check, validation), title, caption)
 
     section = "History matching"
     if learned := nroy.space.failures:
@@ -208,7 +236,14 @@ def _before_sampling(
         else "Values whose implausibility is above the cutoff are ruled out.",
     )
     caption = "Later runs, and the space that is left, should close in on the observations."
-    yield _Entry(section, partial(_matching.outputs, nroy), "Outputs by wave", caption)
+    outputs = _Entry(section, partial(_matching.outputs, nroy), "Outputs by wave", caption)
+    yield from _each_experiment(outputs, nroy)
+    if any(len(runs_at(emulator.ensemble, each)) for each, _ in observations.experiments()):
+        caption = (
+            "A run matches if it is inside every band, and the legend counts those that do. Only "
+            "stated errors count, so a simulator with a learned discrepancy may have none."
+        )
+        yield _Entry(section, partial(misses, nroy), "How far each run misses", caption)
     if len(nroy.waves) > 1:
         caption = "Once it levels off, more runs will rule out little."
         yield _Entry(section, partial(_matching.waves, nroy), "Share left by wave", caption)
@@ -242,18 +277,20 @@ def _after_sampling(
         notes.append(f"Posterior fields are left out. {error}")
     else:
         arguments = idata, emulator, nroy.observations
-        yield _Entry(
+        fields = _Entry(
             section,
             partial(_fields.posterior_fields, *arguments),  # type: ignore[arg-type]
             "Simulator and reality",
-            "Posterior medians, and differences from the simulator. Reality adds any discrepancy.",
+            "The simulator at the calibrated parameters. Reality adds any discrepancy to it.",
         )
-        yield _Entry(
+        replicates = _Entry(
             section,
             partial(_fields.draws, *arguments, "observations"),  # type: ignore[arg-type]
             "Replicates of the observations",
             "Each is a whole field from one posterior draw. The real one should not stand out.",
         )
+        for entry in [fields] if _scalar_names(nroy) else [fields, replicates]:
+            yield from _each_experiment(entry, nroy)
     caption = "The chains should overlap, and none should drift or stick."
     yield _Entry("Sampling", partial(_calibration.traces, idata), "Traces", caption)
     if idata["posterior"].sizes["chain"] > 1 and _calibration.rankable(idata):

@@ -159,6 +159,7 @@ def test_pooling_aligns_cells_masks_and_labels():
     np.testing.assert_array_equal(pooled.outputs, both.where(both.notnull().all("run")))
     np.testing.assert_array_equal(pooled.values, pd.concat([design, design2]))
     assert pooled.design.index[[0, 20]].tolist() == ["1:r0", "2:r0"]
+    assert pooled.pool(second).design.index[[0, 20, 28]].tolist() == ["1:r0", "2:r0", "3:r0"]
     again = first.select(np.arange(20) < 5).pool(first.select([7, 6]))
     assert again.design.index.tolist() == ["r0", "r1", "r2", "r3", "r4", "r7", "r6"]
     np.testing.assert_array_equal(again.matrix[5], first.matrix[7])

@@ -71,7 +71,7 @@ def test_names_stay_text_and_nothing_global_changes(name, odd, printed):
         assert all(each.replace(" ", "") in text for each in odd.nroy.space.names)
     elif name not in ("truncation", "coefficients", "predictions", "coverage", "waves", "cutoff"):
         assert field.replace(" ", "") in text
-        assert "$t_$" in text
+        assert "$t_$" in text or name == "misses"
 
 
 @given(st.text("$\\_^{}a", min_size=1, max_size=12))
@@ -175,10 +175,24 @@ def test_a_large_map_is_thinned_without_losing_sparse_observations(analyse):
 
 def test_pooled_runs_are_drawn_once(toy):
     first = bb.history_match(bb.fit_emulator(toy.ensemble.select(range(12))), toy.observations)
-    figure = bb.plots.outputs(bb.history_match(toy.emulator, toy.observations, first))
+    figure = bb.plots.outputs(nroy := bb.history_match(toy.emulator, toy.observations, first))
     colours = [line(figure, f"wave {k} runs").get_color() for k in (1, 2)]
     drawn = [each.get_color() for each in figure.axes[0].lines if len(each.get_xdata())]
     assert [drawn.count(colour) for colour in colours] == [12, 8]
+    assert nroy.wave_of_run.tolist() == [1] * 12 + [2] * 8
+    expected = bb.match_runs(toy.ensemble, toy.observations)["flow"]
+    np.testing.assert_allclose(bb.plots.misses(nroy).axes[0].lines[1].get_xdata(), expected[12:])
+
+
+def test_named_series_are_drawn_apart_with_error_bars(analyse):
+    case = analyse(zeros(site=["north", "south"], time=np.arange(10.0)))
+    axes = bb.plots.outputs(case.nroy).axes
+    assert [ax.get_ylabel().split()[-1] for ax in axes] == ["north", "south"]
+    ends = np.array(axes[1].collections[0].get_segments())[..., 1]
+    z = case.observations.values.sel(site="south").to_numpy()
+    np.testing.assert_allclose(ends, z[:, None] + np.array([-0.3, 0.3]) * 1.645)
+    with pytest.raises(ValueError, match="`experiment` among"):
+        bb.plots.outputs(case.nroy, experiment="wet")
 
 
 def test_summaries_need_no_matplotlib_and_figures_no_pymc():

@@ -5,6 +5,7 @@ import re
 import select
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ import xarray as xr
 
 import bayes_basis as bb
 from bayes_basis import cli
-from bayes_basis.plots import _verdict
+from bayes_basis.emulators.corrections import NO_CORRECTIONS
+from bayes_basis.plots import _advice, _verdict
 from bayes_basis.plots import report as module
 
 
@@ -27,7 +29,7 @@ def chains(**variables):
 
 def test_the_verdict_comes_first_and_names_stay_text(report, odd):
     page = report.read_text(encoding="utf-8")
-    assert [answer.split(",")[0] for answer in answers(report)][1:] == ["Yes", "Yes", "All"]
+    assert [answer.split(",")[0] for answer in answers(report)][1:] == ["Yes", "Yes", "All", "No"]
     assert page.index("Which parameters were learned?") < page.index("<img")
     assert "<script" not in page and "<img src=x" not in page
     assert all(name in html.unescape(page) for name in odd.nroy.space.names)
@@ -72,11 +74,31 @@ def test_an_emulator_of_noise_is_not_trusted(toy):
     assert "Wave 1: " in answer.detail
 
 
+def test_a_variance_that_had_to_be_raised_is_in_the_verdict(toy):
+    validations = [toy.emulator.validate()]
+    assert _verdict.trust(validations, NO_CORRECTIONS).short == "Yes"
+    for name in ("variance_factors", "local"):
+        answer = _verdict.trust(validations, replace(NO_CORRECTIONS, **{name: [1, 14]}))
+        assert answer.tone == "caution" and "14-fold" in answer.detail
+
+
+def test_more_runs_are_advised_against_ignorance_and_not_against_noise(toy):
+    priors, centre = {"a": (0, 1), "b": (0, 1)}, toy.ensemble.matrix.mean(axis=0)
+    design = bb.design(priors, 60, random_seed=0)
+    jolts = np.random.default_rng(0).normal(0, 0.1, design.shape)
+    ensemble = bb.Ensemble(design, toy.emulator.predict(design + jolts).mean.to_numpy(), priors)
+    z = bb.Observations(centre, bb.cov.WhiteNoise(sd=0.01), 0)
+    noisy = bb.history_match(bb.fit_emulator(ensemble, z), z)
+    assert "noise is the limit" in _advice.more_runs(noisy, None).short
+    assert _advice.advice(30, 0, "").short == "Yes"
+    assert _advice.advice(0.5, 0, "").short == "A little"
+
+
 def test_a_per_cell_match_and_foreign_draws_make_a_report(toy, tmp_path):
     nroy = bb.match_cells(bb.fit_cell_emulator(toy.ensemble), toy.observations)
     a, b = np.random.default_rng(0).normal(0.5, 0.02, (2, 2, 200))
     path = bb.write_report(tmp_path / "cells.html", nroy, chains(a=a, b=np.add(b, [[0], [0.2]])))
-    assert answers(path)[2:] == ["No", "Unknown"]
+    assert answers(path)[2:] == ["No", "Unknown", "Not estimated"]
     assert "Posterior fields are left out" in path.read_text(encoding="utf-8")
     assert module.report_path(path) == path  # A report may replace a report.
 

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 
 import bayes_basis as bb
 from bayes_basis._display import percent
+from bayes_basis.parameters import Prior
 from bayes_basis.workflows.rehearsal import Rehearsal
 
 
@@ -26,7 +28,14 @@ def test_errors_are_shown_as_they_were_written(toy):
     error = bb.cov.WhiteNoise(sd=0 * z + 1) + bb.cov.Matern32(sd=2, lengthscale={"time": 5})
     text = repr(bb.Observations(z.where(z.time > 9), error))
     assert "flow: 30 of 40" in text
-    assert "WhiteNoise(sd=array(40,)) + Matern32(sd=2, lengthscale={time: 5})" in text
+    assert "WhiteNoise(sd=<40 values: 1>) + Matern32(sd=2, lengthscale={time: 5})" in text
+
+
+def test_a_tabulated_prior_is_described():
+    assert (
+        repr(Prior(pm.math.exp(pm.Uniform.dist(np.log(0.01), np.log(5))))) == "LogUniform(0.01, 5)"
+    )
+    assert repr(Prior(pm.Triangular.dist(0, 2, 1))) == "median 1, with 90% from 0.316 to 1.68"
 
 
 def test_failed_runs_are_named(toy):
