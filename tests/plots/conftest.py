@@ -32,7 +32,7 @@ def analyse():
         clean = simulate(np.full((1, len(names)), truth)).isel(run=0).rename(template.name)
         ensemble = bb.Ensemble(design, outputs, dict.fromkeys(names, (0, 1)), **options)
         error = bb.cov.WhiteNoise(sd=sd)
-        observations = bb.Observations(clean + rng.normal(0, sd, clean.shape), error)
+        observations = bb.Observations(clean + rng.normal(0, sd, clean.shape), error, 0)
         emulator = bb.fit_emulator(ensemble, observations)
         return SimpleNamespace(
             ensemble=ensemble,

@@ -84,7 +84,7 @@ def test_a_variance_that_had_to_be_raised_is_in_the_verdict(toy):
 
 def test_more_runs_are_advised_against_ignorance_and_not_against_noise(toy):
     priors, centre = {"a": (0, 1), "b": (0, 1)}, toy.ensemble.matrix.mean(axis=0)
-    design = bb.design(priors, 60, random_seed=0)
+    design = bb.design(priors, 100, random_seed=0)
     jolts = np.random.default_rng(0).normal(0, 0.1, design.shape)
     ensemble = bb.Ensemble(design, toy.emulator.predict(design + jolts).mean.to_numpy(), priors)
     z = bb.Observations(centre, bb.cov.WhiteNoise(sd=0.01), 0)
