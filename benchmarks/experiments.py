@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
 from scipy.stats import kstest
 
 import bayes_basis as bb
@@ -95,9 +95,12 @@ def real_times(radius: float, friction: float) -> np.ndarray:
     return solve_ivp(slope, (1e-4, 100), start, t_eval=HEIGHTS.to_numpy(), rtol=1e-8).y[0]
 
 
-def wrong(count: int = 8) -> None:
+def misses(parameters: np.ndarray, table: pd.DataFrame) -> np.ndarray:
+    return fall_time(table.height, table.R, 400, *parameters) - table.value
+
+
+def wrong(count: int = 3) -> None:
     ensemble, scores = simulated(80), []
-    independent = bb.cov.Matern32(sd=pm.HalfNormal.dist(0.1), lengthscale={"height": 50})
     for seed in range(count):
         rng = np.random.default_rng(seed)
         radii, friction = np.linspace(0.05, 0.19, 7), rng.uniform(0.2, 0.6)
@@ -109,10 +112,19 @@ def wrong(count: int = 8) -> None:
             for k in rng.choice(len(HEIGHTS), 8, replace=False)
         ]
         table, truth = pd.DataFrame(rows).assign(sd=0.01), real_times(hidden, friction)
+        # The independent discrepancies are told their true size: that of the best fit's misses.
+        best = least_squares(
+            misses, [0.6, 9.8], bounds=np.array([*PRIORS.values()]).T, args=[table]
+        )
+        independent = bb.cov.Matern32(sd=np.sqrt(np.mean(best.fun**2)), lengthscale={"height": 50})
         for name, discrepancy in {"learned": None, "independent": independent}.items():
             observations = bb.Observations.from_table(table, controls="R", discrepancy=discrepancy)
             emulator = bb.fit_emulator(ensemble, observations)
-            idata = bb.calibrate(emulator, observations, random_seed=seed)
+            try:
+                idata = bb.calibrate(emulator, observations, random_seed=seed)
+            except (bb.EmptyNROYError, bb.TerminalCaseError):
+                print(seed, name, "refused")
+                continue
             fields = bb.PosteriorFields(idata, emulator, observations)
             draws = fields.sample("reality", 200, setting={"R": hidden}, random_seed=0).to_numpy()
             low, high = np.quantile(draws, [0.05, 0.95], axis=0)

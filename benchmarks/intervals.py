@@ -103,16 +103,16 @@ def main() -> None:
         accepted = accepted & ((moved > low) & (moved < high)).all(axis=1)
         chains[accepted] = moved[accepted]
     good = pd.DataFrame(chains, columns=PRIORS)
-    for seed in range(options.seeds):
+    # The margin was settled on the first five seeds.
+    for seed in range(5, 5 + options.seeds):
         start = time.process_time()
         nroy = match(targets, seed)
         print(f"seed {seed}, {time.process_time() - start:.0f} CPU seconds")
-        for k in range(1, 4):
-            space = nroy.up_to(k)
-            print(
-                f"  wave {k}: {meets(space.sample(2000, random_seed=0)).mean():.1%} meet, "
-                f"{space.contains(good).mean():.2%} kept, margin {space.rules[-1].margin:.2f}"
-            )
+        margins = ", ".join(f"{wave.rule.margin:.1f}" for wave in nroy.waves)
+        print(
+            f"  {meets(nroy.sample(1500, random_seed=0)).mean():.1%} meet, "
+            f"{nroy.contains(good).mean():.2%} kept, margins {margins}"
+        )
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from bayes_basis._messages import listing
 from bayes_basis._types import Floats
@@ -24,6 +25,7 @@ from bayes_basis.data.rows import INTERVAL_SDS
 from bayes_basis.emulators import FieldEmulator
 from bayes_basis.matching.cell_rule import CellRule, ObservedValues
 from bayes_basis.matching.nroy import NROY
+from bayes_basis.matching.outlook import Outlook
 from bayes_basis.matching.wave import CellWave
 from bayes_basis.problem import Domain, EmptyNROYError
 from bayes_basis.problem.domain import POPULATION
@@ -35,8 +37,7 @@ _MOST_INTERVALS = 200  # beyond which that sample is too costly, and seldom meet
 _FEWEST_MEETING = 100  # expected among those points, for a quantile of them to be trusted
 _FEWEST_RUNS = 30  # whose errors can stand for those of a region
 _LOSS = RISK / 2  # of the points that meet every interval, as several waves may each lose some
-_CAUTION = 1.25  # on held-out errors, which are few, and understate those at a region's edge
-_LEAST_MARGIN = 1.0
+_LEAST_MARGIN = 0.75  # so that a point which meets an interval with nothing to spare is mostly kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class IntervalRule(CellRule):
         if self.size > _MOST_INTERVALS or not len(unit := safe._sample(domain, rng)):
             return safe
         miss, sd, reach = safe._misses(self.space.from_unit(unit))
-        errors = _CAUTION * np.vstack([errors, -errors])
+        errors = np.vstack([errors, -errors])
         meets = np.mean([(np.abs(miss + sd * e) <= reach).all(axis=1) for e in errors], axis=0)
         if meets.sum() < _FEWEST_MEETING:
             return safe
@@ -119,6 +120,18 @@ class IntervalWave(CellWave):
     def field_scores(self, values: Floats) -> pd.DataFrame:
         """The implausibility of each interval, by name."""
         return self.rule.each(values)
+
+    def outlook(self, values: Floats) -> Outlook:
+        """`share_kept` is the share of the space that is expected to meet every interval."""
+        rule = self.rule
+        assert isinstance(rule, IntervalRule)
+        miss, sd, reach = rule._misses(values)
+        doubt = replace(rule, cellwise=self.emulator.averaging(np.inf).cellwise)._misses(values)[1]
+        sd, ratios = sd.clip(1e-300), (INTERVAL_SDS * sd / reach) ** 2
+        meets = np.prod(ndtr((reach - miss) / sd) - ndtr((-reach - miss) / sd), axis=1)
+        worst = np.arange(len(values)), ratios.argmax(axis=1)
+        noise = 1 - np.median(doubt[worst] / sd[worst]) ** 2
+        return Outlook(float(np.median(ratios[worst])), float(meets.mean()), float(noise))
 
     @classmethod
     def match(

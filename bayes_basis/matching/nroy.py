@@ -237,9 +237,9 @@ class NROY:
     def outlook(self, n: int | None = None, *, random_seed: Seed = 0) -> Outlook:
         """What a wave of `n` runs from `design` should do: by default, five for each parameter."""
         wave, rng = self.waves[-1], np.random.default_rng(random_seed)
-        if not isinstance(wave, BasisWave):
-            raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
         values = self.space.from_unit(self.region.population(_CANDIDATES, rng))
+        if not isinstance(wave, BasisWave):
+            return wave.outlook(values)
         runs = self.design(5 * len(self.space.names) if n is None else n, random_seed=rng)
         return outlook(wave.rule, values, self.space.values(runs), rng)
 

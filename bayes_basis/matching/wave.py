@@ -14,6 +14,7 @@ from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator, FieldEmulator
 from bayes_basis.labels.tables import lists_names
 from bayes_basis.matching.cell_rule import CellRule
+from bayes_basis.matching.outlook import Outlook
 from bayes_basis.problem import Problem
 from bayes_basis.problem.bounds import Bound
 from bayes_basis.problem.null import NullDistribution
@@ -89,6 +90,10 @@ class CellWave:
     @property
     def threshold(self) -> float:
         return self.rule.threshold
+
+    def outlook(self, values: Floats) -> Outlook:
+        """What another wave could do, at `values` that sample the space."""
+        raise TypeError("An outlook needs a wave from bb.history_match with a basis emulator.")
 
     def field_scores(self, values: Floats) -> pd.DataFrame:
         """How badly each observed field is matched, on a scale that compares fields."""

@@ -31,6 +31,7 @@ def test_the_space_is_what_meets_every_interval(emulator, tmp_path):
     good = ~missed.any(axis=1)
     assert kept[good].mean() > 0.995
     assert good[kept].mean() > 0.97
+    assert nroy.outlook().share_kept == pytest.approx(good[kept].mean(), abs=0.03)
     alone = (missed.sum(axis=1) == 1) & ~kept
     assert nroy.explain(POINTS[alone]).field.equals(missed[alone].idxmax(axis=1))
 
