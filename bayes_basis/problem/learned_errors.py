@@ -26,6 +26,7 @@ _ACCEPTED = 0.05  # for a table that runs out of terms, as where W is factorised
 _SDS, _WIDEST = 5.0, 1.5  # the first box's half-width: in posterior sds, and at most in logs
 _LEVELS = 7  # boxes, each four times as many sds wide but at most twice as wide in logs
 _WEAK = 0.25  # the sd of a log sd given the others, above which the term is probably minor
+_NODES = 20, 100  # times terms × (terms + 3): the most in a first table, and in a second try
 _NUMBERS = 2**24  # in one table (128 MB)
 _STEP = 1e-5  # in the log of a term: near the cube root of the rounding error
 _VAGUE = 1e-6  # an imagined observation of each coefficient, in its spread, keeps pivots positive
@@ -171,14 +172,16 @@ class LearnedErrors:
             return float(np.max(np.abs(both[0] - both[1]) / np.maximum((best - both[1]) / _FAR, 1)))
 
         tolerance = _TOLERANCE * (_ALONE if count == 1 else 1)
-        most = min(20 * count * (count + 3), _NUMBERS // frame.encode(frame.like).size)
-        try:
-            table = Table.fit(
-                function, distance, Box(low, high, mode * self._minor), tolerance, most
-            )
-        except ValueError:
-            return None
-        return table if table.error < _ACCEPTED else None
+        box, room = Box(low, high, mode * self._minor), _NUMBERS // frame.encode(frame.like).size
+        # Without a table, each of a sampler's many thousand points costs as much as one node.
+        for most in dict.fromkeys(min(each * count * (count + 3), room) for each in _NODES):
+            try:
+                table = Table.fit(function, distance, box, tolerance, most)
+            except ValueError:
+                return None
+            if table.error < _ACCEPTED:
+                return table
+        return None
 
     @cached_property
     def _firsts(self) -> np.ndarray:
