@@ -275,7 +275,9 @@ def mistakes(options):
         "rolled a quarter": lambda f, _: f.roll({f.dims[-1]: f.shape[-1] // 4}),
         "shifted 2 cells": lambda f, _: f.shift({f.dims[0]: 2}),
         "reversed": lambda f, _: f.copy(data=f.values[..., ::-1]),
-        "unrelated": lambda f, rng: f.mean() + 0 * f + f.std() * (s := smooth(f, rng)) / s.std(),
+        "unrelated": lambda f, rng: (
+            f.mean() + 0 * f + float(f.std()) * (s := smooth(f, rng)) / s.std()
+        ),
         "flat": lambda f, _: f.mean() + 0 * f,
     }
     rows = []
