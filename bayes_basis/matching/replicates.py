@@ -29,7 +29,7 @@ def with_replicates(emulator: StochasticEmulator, values: Floats, allowed: Bools
     inputs = ensemble.space.inputs(np.vstack([sites, values]))
     scaled = inputs / inputs[len(sites) :].std(axis=0).clip(1e-9)
     sites, occupied = np.vstack([sites, values]), np.arange(len(inputs)) < len(sites)
-    for i in np.flatnonzero(~occupied):
+    for i in np.flatnonzero(~occupied).tolist():
         gaps = np.where(occupied, np.sqrt(np.mean((scaled - scaled[i]) ** 2, axis=1)), np.inf)
         pair = inputs[[i, nearest := int(gaps.argmin())]]
         if gaps[nearest] < _NEARBY and outputs.mean_correlation(pair)[0, 1] ** 2 > _AS_GOOD:
