@@ -6,7 +6,7 @@ LOWEST := .venv-lowest
 LOCAL_UV := .uv/bin/uv
 UV := $(if $(shell command -v uv),uv,$(LOCAL_UV))
 
-.PHONY: benchmarks demo case-studies test test-lowest lint install
+.PHONY: benchmarks demo case-studies docs test test-lowest lint install
 
 demo: $(READY)
 	$(BIN)/bayes-basis demo
@@ -24,8 +24,14 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Executed copies, with their figures, go to case_studies/output.
+# The manual and the reference, as a site whose first page is site/index.html.
+docs: $(READY)
+	$(UV) pip install --python $(BIN)/python --group docs
+	$(BIN)/zensical build --strict
+
+# The tutorials, then the notebooks. Executed copies of those go to case_studies/output.
 case-studies: $(READY)
+	$(BIN)/python -m docs.run
 	mkdir -p case_studies/output
 	$(BIN)/jupyter-execute --output='output/{notebook_name}' case_studies/*.ipynb
 

@@ -1,12 +1,14 @@
 """Pieces of error messages and warnings, and the checks that every layer makes."""
 
+import contextlib
 import difflib
 import warnings
 from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+# Calls that show their progress pass through a wrapper in contextlib.
+_LIBRARY = str(Path(__file__).parent), contextlib.__file__.removesuffix(".py")
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:
@@ -31,4 +33,4 @@ def check_count(name: str, count: object) -> None:
 
 def warn(message: str) -> None:
     """Warn at the line of the user's code that called the library."""
-    warnings.warn(message, skip_file_prefixes=(_PACKAGE,), stacklevel=2)
+    warnings.warn(message, skip_file_prefixes=_LIBRARY, stacklevel=2)

@@ -1,47 +1,27 @@
 """Run the ```python blocks of each page, top to bottom, as a reader would."""
 
 import re
-import sys
-import textwrap
+from functools import partial
 from pathlib import Path
-from types import ModuleType
 
 import matplotlib.pyplot as plt
 import pytest
 
-from docs import make_api
+import bayes_basis as bb
+from docs import run
 
 ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^ *```python[ \t]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
-
-
-def python_blocks(page):
-    """Return each block's source, padded so that tracebacks give the page's own line numbers."""
-    text = page.read_text(encoding="utf-8")
-    return [
-        "\n" * text.count("\n", 0, match.start(1)) + textwrap.dedent(match[1])
-        for match in BLOCK.finditer(text)
-    ]
-
-
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if python_blocks(page)
+    page for page in MANUAL if run.python_blocks(page) and run.LONG not in page.read_text("utf-8")
 ]
+# These are left to make case-studies.
+SLOW_EXAMPLES = {"run_simulator", "run_waves", "sample", "write_report"}
 
 
 @pytest.fixture
-def run_page(tmp_path, monkeypatch):
-    """Run a page as a script's ``__main__``, in an empty folder, and return its namespace."""
-
-    def run(page):
-        main = ModuleType("__main__")
-        monkeypatch.setitem(sys.modules, "__main__", main)
-        for source in python_blocks(page):
-            exec(compile(source, page, "exec"), vars(main))
-        return main
-
-    monkeypatch.chdir(tmp_path)
-    yield run
+def run_page(tmp_path):
+    yield partial(run.run_page, folder=tmp_path)
     plt.close("all")
 
 
@@ -62,11 +42,19 @@ def test_blocks_share_a_namespace_and_failures_give_their_line(tmp_path, run_pag
     assert caught.traceback[-1].lineno + 1 == 12
 
 
-def test_the_api_reference_is_current():
-    assert make_api.PAGE.read_text("utf-8") == make_api.render(), "run python -m docs.make_api"
+@pytest.mark.parametrize("name", sorted(set(run.with_examples()) - SLOW_EXAMPLES))
+def test_examples_give_their_output(name, tmp_path):
+    run.run_examples(name, tmp_path)
+
+
+def test_the_site_has_every_public_name_and_every_page():
+    reference = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    assert set(bb.__all__) <= set(re.findall(r"::: bayes_basis\.(\w+)$", reference, re.MULTILINE))
+    listed = set(re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text("utf-8")))
+    assert listed == {page.relative_to(ROOT / "docs").as_posix() for page in MANUAL[1:]}
 
 
 def test_links_lead_to_files():
-    for page in [ROOT / "README.md", *ROOT.glob("[cdm]*/*.md")]:
+    for page in [*MANUAL, *ROOT.glob("[cm]*/*.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -108,6 +108,15 @@ class Ensemble:
         The design's rows for those that failed, rather than were never run.
     unlisted
         The design's other columns, for the runs kept.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> ensemble = bb.Ensemble(design, {"peak": 10 * design.rate}, priors)
+    >>> ensemble.n_runs
+    10
     """
 
     space: ParameterSpace

@@ -104,6 +104,14 @@ class Observations:
     realisations
         For a stochastic simulator, how many of its realisations z is the mean of. By default z is
         one. ``math.inf`` says that z is the mean itself.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> error = bb.cov.WhiteNoise(sd={"peak": 0.5, "size": 10})
+    >>> observations = bb.Observations({"peak": 4.0, "size": 45}, error)
+    >>> observations.discrepancy is None  # It will be learned.
+    True
     """
 
     values: Any

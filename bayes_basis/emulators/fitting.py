@@ -100,6 +100,16 @@ def fit_emulator(
         with one leading dimension.
     projection
         The norm in which runs are projected on the basis.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> ensemble = bb.Ensemble(design, {"peak": 10 * design.rate}, priors)
+    >>> prediction = bb.fit_emulator(ensemble).predict({"rate": 0.25})
+    >>> round(prediction.mean["peak"].item(), 1)
+    2.5
     """
     _check_options(ensemble, observations, n_vectors, rotate, method, variance_explained)
     check_metric("projection", projection)

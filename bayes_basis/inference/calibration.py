@@ -69,6 +69,19 @@ def calibrate(
         If no parameter values can give the observations.
     SamplingError
         If the draws fail their checks.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> ensemble = bb.Ensemble(design, {"peak": 10 * design.rate}, priors)
+    >>> observations = bb.Observations({"peak": 4.0}, bb.cov.WhiteNoise(sd=0.5), discrepancy=0)
+    >>> emulator = bb.fit_emulator(ensemble, observations)
+    >>> idata = bb.calibrate(emulator, observations, random_seed=0)
+    >>> rate = idata["posterior"]["rate"]
+    >>> f"{rate.mean():.2f} ± {rate.std():.2f}"
+    '0.40 ± 0.05'
     """
     (effort := Effort(draws, tune, chains)).check()
     check_arguments(basis_emulator(emulator).ensemble, observations, within)

@@ -73,6 +73,18 @@ def open_ensemble(
         is cut as by `xarray.open_dataset`, best with ``{"run": 1}``; a run's own file is one chunk.
     **options
         Passed to `Ensemble`.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> import xarray as xr
+    >>> _ = bb.write_design(design, "design.csv")
+    >>> for run, point in design.iterrows():
+    ...     xr.Dataset({"peak": 10 * point["rate"]}).to_netcdf(f"run_{run}.nc")
+    >>> bb.open_ensemble("design.csv", "run_{run}.nc", priors).n_runs
+    10
     """
     if chunks is not None:
         require_dask("chunks")

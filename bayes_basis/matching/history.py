@@ -49,6 +49,18 @@ def history_match(
         If no coefficients on the basis reproduce the observations.
     EmptyNROYError
         If some do, but no parameter values lead to them.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> ensemble = bb.Ensemble(design, {"peak": 10 * design.rate}, priors)
+    >>> observations = bb.Observations({"peak": 4.0}, bb.cov.WhiteNoise(sd=0.5), discrepancy=0)
+    >>> emulator = bb.fit_emulator(ensemble, observations)
+    >>> nroy = bb.history_match(emulator, observations)
+    >>> nroy.contains({"rate": [0.1, 0.4, 0.9]}).tolist()
+    [False, True, False]
     """
     check_bound(bound)
     if isinstance(emulator, FieldEmulator) and isinstance(observations, Observations):

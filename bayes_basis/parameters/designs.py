@@ -62,6 +62,13 @@ def design(
     replicates
         For a stochastic simulator, how many of the `n` runs to make at each point. A column
         ``seed`` then gives each run its own. One is enough, and tells the most of the mean.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> design = bb.design({"rate": (0, 1), "scheme": bb.Choice(["wet", "dry"])}, 10, random_seed=0)
+    >>> design.shape
+    (10, 2)
     """
     space = ParameterSpace.from_priors(priors, constraints=constraints)
     if not isinstance(n, int | np.integer) or n < 2:

@@ -72,6 +72,18 @@ def write_report(
         Text of your own, to follow the verdict.
     overwrite
         Replace even a page that is not a report.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> ensemble = bb.Ensemble(design, {"peak": 10 * design.rate}, priors)
+    >>> observations = bb.Observations({"peak": 4.0}, bb.cov.WhiteNoise(sd=0.5), discrepancy=0)
+    >>> emulator = bb.fit_emulator(ensemble, observations)
+    >>> nroy = bb.history_match(emulator, observations)
+    >>> bb.write_report("report.html", nroy).name
+    'report.html'
     """
     path = report_path(path, overwrite=overwrite)
     expect(nroy, NROY, "bb.history_match")

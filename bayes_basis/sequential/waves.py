@@ -97,6 +97,17 @@ def run_waves(
     **options
         Passed to `Ensemble`, such as `constraints`. With no simulator, they may include
         `open_ensemble`'s `variables`, `preprocess` and `open_kwargs`.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> def simulator(point):
+    ...     return {"peak": 10 * point["rate"]}
+    >>> observations = bb.Observations({"peak": 4.0}, bb.cov.WhiteNoise(sd=0.5), discrepancy=0)
+    >>> result = bb.run_waves(simulator, priors, observations, "peak", max_runs=30, random_seed=0)
+    >>> round(result.idata["posterior"]["rate"].mean().item(), 1)
+    0.4
     """
     space = ParameterSpace.from_priors(priors, constraints=options.get("constraints", ()))
     emulator_options = emulator_options or {}

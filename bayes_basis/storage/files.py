@@ -51,6 +51,16 @@ def save(obj: Savable, path: PathLike, *, overwrite: bool = False) -> None:
     ------
     TypeError
         If `obj` holds a regressor, a covariance or a rule of your own, which would need pickle.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> ensemble = bb.Ensemble(design, {"peak": 10 * design.rate}, priors)
+    >>> _ = bb.save(ensemble, "runs.nc")
+    >>> bb.load("runs.nc").n_runs
+    10
     """
     if not isinstance(obj, Savable.__value__):
         raise TypeError(

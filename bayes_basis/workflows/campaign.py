@@ -69,6 +69,16 @@ def run_simulator(
         Anything but None leaves the outputs in their files, as for `open_ensemble`.
     **options
         Passed to `Ensemble`.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> def simulator(point):
+    ...     return {"peak": 10 * point["rate"]}
+    >>> bb.run_simulator(simulator, design, "wave_1", priors, n_workers=1).n_runs
+    10
     """
     if chunks is not None:
         require_dask("chunks")

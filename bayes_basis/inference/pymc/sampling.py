@@ -52,6 +52,23 @@ def sample(
     ------
     SamplingError
         If the draws fail their checks. It carries them.
+
+    Examples
+    --------
+    >>> import bayes_basis as bb
+    >>> priors = {"rate": (0, 1)}
+    >>> design = bb.design(priors, 10, random_seed=0)
+    >>> ensemble = bb.Ensemble(design, {"peak": 10 * design.rate}, priors)
+    >>> observations = bb.Observations({"peak": 4.0}, bb.cov.WhiteNoise(sd=0.5), discrepancy=0)
+    >>> emulator = bb.fit_emulator(ensemble, observations)
+    >>> import pymc as pm
+    >>> with pm.Model():
+    ...     theta = bb.Parameters(ensemble)
+    ...     _ = bb.FieldLikelihood("z", emulator, theta, observed=observations)
+    ...     _ = pm.Normal("measured_rate", theta["rate"], 0.05, observed=0.6)
+    ...     idata = bb.sample(random_seed=0)
+    >>> round(idata["posterior"]["rate"].mean().item(), 2)
+    0.5
     """
     (effort := Effort(draws, tune, chains, target_accept)).check()
     structure, seed = Structure(pm.modelcontext(model)), whole_seed(random_seed)
