@@ -42,7 +42,7 @@ def error_ratio(problem: Problem, fresh: Ensemble, errors: Floats) -> float:
     for experiment in problem.alternatives[0]:
         alignment, factor = experiment.alignment, experiment.alignment.factor()
         vectors = factor.whiten(alignment.observe(emulator.basis.matrix))
-        total, squares = np.zeros(alignment.size), 0.0
+        total, squares = np.zeros(vectors.shape[1]), 0.0  # Whitening may add columns.
         for batch in batches(fresh.n_runs, emulator.ensemble.layout.size):
             outputs = fetch(fresh.select(np.arange(fresh.n_runs)[batch]).outputs)
             misses = emulator.ensemble.layout.flatten(outputs)
