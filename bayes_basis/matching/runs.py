@@ -42,6 +42,7 @@ def match_runs(ensemble: Ensemble, observations: Observations) -> pd.DataFrame:
 
     Misses are in sds of the error plus any stated discrepancy, on the emulated scale. An error
     that has a prior is taken at its median, and a discrepancy that was left out counts as none.
+    So does a stochastic simulator's own noise.
 
     - A named value or an interval has a column of its own: (run − observed) / sd. The ends of an
       interval are at ±3. Of repeated measurements, the column has the one missed by most.

@@ -15,7 +15,6 @@ from bayes_basis.plots._views import Fields, check_names
 _LINEAR = 3.0  # sds, beyond which the axis is logarithmic
 
 
-@styled
 def misses(nroy: NROY, *, targets: Fields = None) -> Figure:
     """Each run's miss in sds, by target and wave, as `match_runs` gives it.
 
@@ -23,7 +22,12 @@ def misses(nroy: NROY, *, targets: Fields = None) -> Figure:
     every band. `targets` names the columns to draw: by default all, or the 24 missed most often.
     """
     expect(nroy, NROY, "bb.history_match")
-    table = match_runs(nroy.emulator.ensemble, nroy.observations)
+    return draw_misses(match_runs(nroy.emulator.ensemble, nroy.observations), nroy, targets)
+
+
+@styled
+def draw_misses(table: pd.DataFrame, nroy: NROY, targets: Fields = None) -> Figure:
+    """`misses`, from the `table` of the last wave's runs."""
     limits = pd.Series(table.attrs["limits"])
     often = table[limits.index].abs().gt(limits).sum().nlargest(MAX_TARGETS).index
     shown = [k for k in limits.index if k in often] if targets is None else as_names(targets)

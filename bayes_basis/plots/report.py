@@ -19,15 +19,14 @@ from bayes_basis._progress import activity, progress
 from bayes_basis.emulators import Emulator
 from bayes_basis.emulators.validation import Validation
 from bayes_basis.io.writing import PathLike, destination, write_atomically
-from bayes_basis.matching import NROY
-from bayes_basis.matching.runs import runs_at
+from bayes_basis.matching import NROY, match_runs
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.parameters.space import Points
 from bayes_basis.plots import _basis, _calibration, _fields, _matching, _validation, _verdict
-from bayes_basis.plots._advice import more_runs
+from bayes_basis.plots._advice import NOTICEABLE, more_runs, variance_at_answer
 from bayes_basis.plots._failures import failures
 from bayes_basis.plots._lattice import MAX_PARAMETERS, lattice, read_point
-from bayes_basis.plots._misses import misses
+from bayes_basis.plots._misses import draw_misses
 from bayes_basis.plots._style import DPI, expect
 from bayes_basis.plots._targets import MAX_TARGETS
 from bayes_basis.plots._views import MAX_FIELDS
@@ -93,16 +92,19 @@ def write_report(
     validations = [wave.emulator.validate(observations=wave.observations) for wave in nroy.waves]
     converged = _verdict.convergence(idata, diagnostics, nroy)
     corrections = nroy.corrections if isinstance(nroy.waves[-1], BasisWave) else None
+    usable = None if converged.tone == "bad" else idata
+    # However far a variance was raised, it does not matter while it is small beside the errors.
+    variance = variance_at_answer(nroy, usable)
     verdict = [
-        _verdict.trust(validations, corrections),
+        _verdict.trust(validations, corrections if variance and variance[0] > NOTICEABLE else None),
         _verdict.reach(nroy),
         converged,
         _verdict.learning(estimates, idata is not None, converged.tone != "bad"),
-        more_runs(nroy, None if converged.tone == "bad" else idata),
+        more_runs(nroy, usable),
     ]
 
     notes = [*filter(None, [note]), *_omissions(nroy)]
-    entries = list(_before_sampling(nroy, validations[-1], reference))
+    entries = list(_before_sampling(nroy, validations[-1], reference, notes))
     if idata is not None:
         entries += _after_sampling(nroy, idata, reference, notes)
     sections: dict[str, list[dict[str, object]]] = {}
@@ -190,7 +192,7 @@ def _each_experiment(entry: _Entry, nroy: NROY) -> Iterator[_Entry]:
 
 
 def _before_sampling(
-    nroy: NROY, validation: Validation, reference: Points | None
+    nroy: NROY, validation: Validation, reference: Points | None, notes: list[str]
 ) -> Iterator[_Entry]:
     emulator, observations, named = nroy.emulator, nroy.observations, _scalar_names(nroy)
     if isinstance(emulator, Emulator):
@@ -250,12 +252,16 @@ def _before_sampling(
     caption = "Later runs, and the space that is left, should close in on the observations."
     outputs = _Entry(section, partial(_matching.outputs, nroy), "Outputs by wave", caption)
     yield from _each_experiment(outputs, nroy)
-    if any(len(runs_at(emulator.ensemble, each)) for each, _ in observations.experiments()):
+    try:
+        table = match_runs(emulator.ensemble, observations)
+    except ValueError as error:
+        notes.append(f"The runs' own misses are left out. {error}")
+    else:
         caption = (
             "A run matches if it is inside every band, and the legend counts those that do. Only "
-            "stated errors count, so a simulator with a learned discrepancy may have none."
+            "stated errors count, so a simulator that is biased or noisy may have none."
         )
-        yield _Entry(section, partial(misses, nroy), "How far each run misses", caption)
+        yield _Entry(section, partial(draw_misses, table, nroy), "How far each run misses", caption)
     if len(nroy.waves) > 1:
         caption = "Once it levels off, more runs will rule out little."
         yield _Entry(section, partial(_matching.waves, nroy), "Share left by wave", caption)
