@@ -113,7 +113,7 @@ def test_everything_is_saved_and_drawn(case, tmp_path):
     assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == list(OFFSETS)
     assert bb.plots.failures(nroy).axes[0].get_xlabel() == "k2"
     lattice = bb.plots.lattice(nroy, parameters=["scheme", "a", "b"])
-    ruled_out = lattice.axes[7].collections[0].get_array().mask
+    ruled_out = lattice.axes[4].collections[0].get_array().mask
     assert ruled_out[-1, -1] and not ruled_out.all()  # Two shares cannot both be near 1.
 
 
