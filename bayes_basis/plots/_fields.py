@@ -88,7 +88,7 @@ def posterior_fields(
         if z is not None and residual is not None:
             reach = source.reach(view)
             view.dots(row[0], view.to_user(z), "observed", view.to_user(z + reach))
-            view.band(row[1], *reach, GREY, "observation error (90%)")
+            view.band(row[1], reach[0], reach[1], GREY, "observation error (90%)")
             view.dots(row[1], residual)
         else:
             source.overlay(row[0], view)

@@ -149,7 +149,7 @@ def _new_runs(
         keys = list(ensemble.design[shared].itertuples(index=False, name=None))
         if rows := [i for i, key in enumerate(keys) if key not in seen]:
             alike = ensemble.space.controls == last.space.controls
-            own = np.intersect1d(rows, runs_at(ensemble, setting)) if alike else []
+            own = np.intersect1d(rows, runs_at(ensemble, setting)) if alike else np.array(rows)
             yield number, ensemble, np.array(own if len(own) else rows), alignment
         seen.update(keys)
 
