@@ -67,7 +67,7 @@ class CellProcesses(ABC):
         if len(self.settings) == 1:
             parts = [Process(self.settings[0], columns, np.ones(len(cells)), variance)]
         else:
-            parts = [*map(Process.alone, self.settings[cells], columns, variance)]
+            parts = [*map(Process.alone, self.settings[cells], columns.tolist(), variance)]
         return Processes.of(self.inputs, outputs, parts, None)
 
     @abstractmethod
@@ -176,5 +176,5 @@ def _anomalies(matrix: Floats, runs: Ints, cells: Ints) -> Floats:
 
 def _some(kernel: Kernel, rows: Ints) -> Kernel:
     """Some of the processes of a kernel that has one for each coefficient."""
-    taken = Kernel(*(array[rows] for array in kernel))
+    taken = Kernel._make(array[rows] for array in kernel)
     return taken._replace(first=np.arange(len(rows) + 1), columns=np.arange(len(rows)))

@@ -174,8 +174,10 @@ def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats, q:
         assert fold.errors is not None
         squares[fold.held_out, : fold.errors.shape[1]] = fold.errors**2
     total = squares.sum(axis=1)
-    shares = weights * total / max(weights @ total, 1e-300)
-    doubt = np.clip((_ENOUGH - 1 / max(shares @ shares, 1e-300)) / (_ENOUGH - _FEW), 0, 1) ** 2
+    shares = weights * total / max(float(weights @ total), 1e-300)
+    doubt = (
+        np.clip((_ENOUGH - 1 / max(float(shares @ shares), 1e-300)) / (_ENOUGH - _FEW), 0, 1) ** 2
+    )
     mean = np.maximum.accumulate(np.average(squares, 0, weights)[::-1])[::-1]
     unforeseen = shares**3 * np.minimum(total, _FORESEEN * squares[:, 1:].sum(axis=1))
     beside = np.argsort(distances)[:_BESIDE]
@@ -195,8 +197,8 @@ def remainder_growth(
     for fold in folds:
         assert fold.errors is not None
         fitted = fold.subspace.reconstruct(rows, fold.mean + fold.errors)
-        missed += weights[fold.held_out] @ np.sum((rows[fold.held_out] - fitted) ** 2, axis=1)
-    own = weights @ np.sum(subspace.residuals(rows) ** 2, axis=1)
+        missed += float(np.sum(weights[fold.held_out] @ (rows[fold.held_out] - fitted) ** 2))
+    own = float(np.sum(weights @ subspace.residuals(rows) ** 2))
     return float(np.clip(missed / max(own, 1e-300), 1.0, _MOST_GROWTH))
 
 

@@ -77,9 +77,9 @@ class Search:
     def rich(self) -> Mode:
         """Curvature and warps too, and a shear if it gains more than chance would."""
         if pilot := self._pilot():
-            start = pilot.rich()
-            warp = replace(Warp.none(self.inputs), strength=start.warp.strength)
-            return self.climb(start.hyperparameters, warp, REFINEMENT, bend=True)
+            rough = pilot.rich()
+            warp = replace(Warp.none(self.inputs), strength=rough.warp.strength)
+            return self.climb(rough.hyperparameters, warp, REFINEMENT, bend=True)
         d = self.inputs.shape[1]
         start = np.append(self.plain(), [-2.0, -2.0])
         square = self.climb(start, Warp.none(self.inputs), bend=True)

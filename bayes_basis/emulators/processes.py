@@ -119,8 +119,8 @@ class Processes(Regression):
         for part in self.parts:
             new, old = np.nonzero(columns[:, None] == part.columns)
             if len(new):
-                kept = {"shares": part.shares[old], "variance": part.variance[old]}
-                parts.append(part._replace(columns=new, **kept))
+                shares, variance = part.shares[old], part.variance[old]
+                parts.append(part._replace(columns=new, shares=shares, variance=variance))
         return replace(
             self,
             variance=self.variance[columns],

@@ -83,7 +83,8 @@ def _choose(covariance: Floats, targets: Bools) -> Ints:
     It is the point whose run would remove the largest share of the variance at those marked, given
     the runs already chosen.
     """
-    floor, chosen = _ROUNDING * covariance.diagonal() + 1e-300, []
+    floor = _ROUNDING * covariance.diagonal() + 1e-300
+    chosen: list[int] = []
     for marked in targets:
         variance, rows = np.maximum(covariance.diagonal(), 0) + floor, np.flatnonzero(marked)
         part = slice(rows[0], rows[-1] + 1)  # each pool is in one piece

@@ -67,7 +67,7 @@ class NullDistribution:
             emulator.corrections.added,
         )
         if (outside := emulator.corrections.outside) is None:
-            outside = max(unexplained, 0.0) / max(geometry.n_outside, 1) / remainder
+            outside = max(float(unexplained), 0.0) / max(geometry.n_outside, 1) / remainder
         missed = np.concatenate([runs.reconstruction_errors for runs in held_out])
         worst = _FAR_BEYOND * missed[weights > _RELEVANT].max()
 

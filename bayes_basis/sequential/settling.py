@@ -50,7 +50,7 @@ def error_ratio(problem: Problem, fresh: Ensemble, errors: Floats) -> float:
             misses = factor.whiten(alignment.observe(misses))
             total, squares = total + misses.sum(axis=0), squares + np.sum(misses**2)
         offset = total - np.linalg.lstsq(vectors.T, total)[0] @ vectors
-        actual += max(squares - offset @ offset / fresh.n_runs, 0)
+        actual += max(float(squares - offset @ offset / fresh.n_runs), 0)
         stated += np.sum(variance @ np.sum(vectors**2, axis=1))
     return float(np.sqrt(actual / stated))
 
