@@ -10,6 +10,7 @@ from bayes_basis.basis import Misfit
 from bayes_basis.emulators import Emulator
 
 _LOOSE = 2.0  # times the runs' spread, as z is often beyond them
+_UNSEEN = 10.0  # times what the emulator cannot explain of it: a narrow peak may lie between runs
 
 
 class Belief(NamedTuple):
@@ -22,7 +23,9 @@ class Belief(NamedTuple):
     def of_runs(cls, emulator: Emulator, n_experiments: int) -> Self:
         """Anything like the runs, whatever the parameters."""
         scores = emulator.basis.subspace.scores
-        root = np.linalg.qr(scores - scores.mean(axis=0), mode="r") * _LOOSE / len(scores) ** 0.5
+        spread = (scores - scores.mean(axis=0)) * _LOOSE / len(scores) ** 0.5
+        unexplained = _UNSEEN * scores.std(axis=0) * np.sqrt((1 - emulator.skill).clip(0, 1))
+        root = np.linalg.qr(np.vstack([spread, np.diag(unexplained)]), mode="r")
         return cls(
             np.tile(scores.mean(axis=0), n_experiments), np.kron(np.eye(n_experiments), root)
         )
