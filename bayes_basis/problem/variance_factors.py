@@ -35,7 +35,10 @@ def ceilings(misfits: Sequence[Misfit], scores: Floats, skill: Floats) -> Floats
     """The largest factor for each coefficient."""
     unexplained = (1 - skill).clip(0, 1)
     among = np.minimum(1 + _AMONG_RUNS * unexplained, _CEILING_IF_PERFECT)
-    beyond = _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * unexplained
+    # A coefficient may look well emulated through what it shares with the others.
+    correlations = np.atleast_2d(np.corrcoef(scores.T))
+    own = unexplained * np.linalg.pinv(np.nan_to_num(correlations), hermitian=True).diagonal()
+    beyond = _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * own.clip(unexplained, 1)
     return np.where(beyond_runs(misfits, scores), beyond, among)
 
 
