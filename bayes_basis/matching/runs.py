@@ -145,8 +145,8 @@ def _misses(
     parts: dict[str, list[Floats]] = {name: [] for name in covariances}
     for batch in batches(len(rows), ensemble.layout.size):
         gaps = alignment.observe(fetch(ensemble.matrix[rows[batch]])) - alignment.values
-        for name, cells in alignment.fields.items():
-            own = gaps[:, cells]
+        for name, part in alignment.fields.items():
+            own = gaps[:, part]
             parts[name].append(
                 np.linalg.norm(factors[name].whiten(own), axis=1) if name in factors else own
             )
@@ -158,7 +158,7 @@ def _misses(
             continue
         # A discrepancy moves each end of an interval out by three of its sds, as in a wave.
         terms = [alignment.error, alignment.discrepancy] if intervals else [covariances]
-        sd = sum(np.sqrt(each[name].variance(cells)) for each in terms if name in each)
+        sd = np.sqrt([each[name].variance(cells) for each in terms if name in each]).sum(axis=0)
         misses, labels = gaps / sd, pd.Series(alignment.cell_labels(name))
         for label, repeats in labels.groupby(labels, sort=False).indices.items():
             own = misses[:, repeats]

@@ -252,12 +252,12 @@ def _views(layout: Layout, name: str, at: Mapping[str, Any], most: int) -> list[
         cells = xr.DataArray(cells.data.ravel(), {" ": [""]})
     if not (cells >= 0).any():
         raise ValueError(f"Expected `at` to pick cells where {name!r} has values, but got {at}.")
-    for dim in sorted(cells.dims, key=cells.sizes.__getitem__) if cells.ndim == 2 else ():
-        size, place = cells.sizes[dim], has_role(cells[dim], *_EAST, *_NORTH)
-        named = isinstance(cells[dim].to_numpy()[0], str | bytes)
+    for short in sorted(cells.dims, key=cells.sizes.__getitem__) if cells.ndim == 2 else ():
+        size, place = cells.sizes[short], has_role(cells[short], *_EAST, *_NORTH)
+        named = isinstance(cells[short].to_numpy()[0], str | bytes)
         if size <= most and (named or (not place and size <= 4 and cells.size >= 4 * size**2)):
-            series = [each for each in cells.transpose(dim, ...) if (each >= 0).any()]
-            return [_view(layout, name, each, f"{label}\n{_where(each[dim])}") for each in series]
+            series = [each for each in cells.transpose(short, ...) if (each >= 0).any()]
+            return [_view(layout, name, each, f"{label}\n{_where(each[short])}") for each in series]
     return [_view(layout, name, cells, label)]
 
 
