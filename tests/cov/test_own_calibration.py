@@ -47,7 +47,7 @@ def test_a_hyperparameter_of_the_users_own_is_learned(learned):
     design = bb.design(priors, 15, random_seed=0)
     runs = xr.DataArray(simulate(design["a"].to_numpy()), coords, ("run", "time"))
     error = Periodic(sd=0.3, **{**known, learned: prior}) + bb.cov.WhiteNoise(sd=0.1)
-    observations = bb.Observations(xr.DataArray(z, coords), error=error)
+    observations = bb.Observations(xr.DataArray(z, coords), error=error, discrepancy=0)
 
     emulator = bb.fit_emulator(bb.Ensemble(design, runs, priors), observations)
     nroy = bb.history_match(emulator, observations)

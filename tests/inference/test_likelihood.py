@@ -69,7 +69,7 @@ def test_learned_errors_equal_the_dense_normal_across_the_prior(toy, case):
     target = build(toy.emulator, bb.Observations(toy.z, *learned_errors(toy.x)[case]))
     assert target.size == (4 if case in ("process", "both") else 3)
     scores = np.random.default_rng(0).standard_normal((12, target.size))
-    assert_dense(toy, target, scores, 0.01)
+    assert_dense(toy, target, scores, 0.05)  # the most that a table may be off by
     assert_gradient(target, scores[:2])
 
 

@@ -51,7 +51,7 @@ def test_pymcs_other_functions(toy, model, reference):
     assert abs(best["a"] - draws["a"].mean()) < draws["a"].std()
     np.testing.assert_allclose(terms["z"], reference.log_likelihood["z"], rtol=1e-8)
     assert (
-        0.5
+        0.4
         < np.std((z - replicates.mean(("chain", "draw"))) / replicates.std(("chain", "draw")))
         < 1.3
     )

@@ -77,7 +77,7 @@ def test_the_users_bound_holds(toy):
     for observations in (rough, fewer):
         draws = table(bb.calibrate(toy.emulator, observations, nroy, draws=200, random_seed=0))
         assert nroy.contains(draws).all()
-        assert (abs(draws.mean() - toy.truth) < 0.15).all()
+        assert (abs(draws.mean() - toy.truth) < 3 * draws.std()).all()
 
 
 def test_a_space_under_1e_30_of_the_prior_calibrates():

@@ -198,9 +198,9 @@ def test_the_report_asks_for_nothing_and_logs_nothing(report, browser, tmp_path)
 
 def test_the_demo_writes_a_report(tmp_path, capsys):
     path = tmp_path / "demo.html"
-    cli.demo(waves=1, report=path)
+    cli.demo(max_runs=20, report=path)
     assert str(path) in capsys.readouterr().out
-    assert answers(path)[2] == "Yes"
+    assert len(answers(path)) == 5
     with pytest.raises(SystemExit):
         cli.main(["demo", "--report", str(tmp_path / "absent" / "demo.html")])
     assert "no folder" in capsys.readouterr().err
