@@ -178,7 +178,7 @@ def attempt(name: str, designer: Designer, seed: int, *, perfect: bool = False) 
     except ValueError as error:
         return {"outcome": "refused", "message": describe(error)}
     kept = nroy.contains(pd.DataFrame([truth]))[0]
-    return {"outcome": "kept" if kept else "lost", "share": nroy.region.rough_volume}
+    return {"outcome": "kept" if kept else "lost"}
 
 
 def main() -> None:
@@ -188,19 +188,16 @@ def main() -> None:
     parser.add_argument("--seeds", type=seed_range, default="0-19", help="as in 3 or 0-19")
     parser.add_argument("--perfect", action="store_true", help="declare that nothing is biased")
     options = parser.parse_args()
-    print(
-        "| Trap | Design | Kept | Lost | Refused | Median NROY share |\n|---|---|---|---|---|---|"
-    )
+    print("| Trap | Design | Kept | Lost | Refused |\n|---|---|---|---|---|")
     messages = {}
     for name in options.traps:
         has_design = TRAPS[name](np.random.default_rng(0)).design is not None
         for label in ["its own"] if has_design else options.designs:
             designer = DESIGNERS.get(label, bb.design)
             rows = [attempt(name, designer, s, perfect=options.perfect) for s in options.seeds]
-            table = pd.DataFrame(rows, columns=["outcome", "share", "message"])
+            table = pd.DataFrame(rows, columns=["outcome", "message"])
             counts = [(table["outcome"] == kind).sum() for kind in ("kept", "lost", "refused")]
-            share = f"{100 * table['share'].median():.2g}%" if table["share"].count() else "–"
-            print("|", " | ".join(map(str, [name, label, *counts, share])), "|", flush=True)
+            print("|", " | ".join(map(str, [name, label, *counts])), "|", flush=True)
             for message in table["message"].dropna():
                 messages.setdefault((name, message.partition(":")[0]), message)
     for (name, _), message in messages.items():

@@ -143,11 +143,11 @@ def test_an_ensemble_three_times_the_memory_limit(tmp_path, monkeypatch):
     )
     outputs = xr.DataArray(fields, {"y": axis, "x": axis}, ["run", "y", "x"])
     noise = 0.05 * np.random.default_rng(0).standard_normal((550, 550))
-    observations = bb.Observations(simulate(np.array([[0.4, 0.6]]))[0] + noise, error=NOISE)
+    observations = bb.Observations(simulate(np.array([[0.4, 0.6]]))[0] + noise, NOISE, 0)
 
     def implausibility(outputs):
         emulator = bb.fit_emulator(bb.Ensemble(design, outputs, priors), observations, n_vectors=3)
-        return bb.history_match(emulator, observations).implausibility(POINTS)
+        return bb.history_match(emulator, observations, bound="field").implausibility(POINTS)
 
     settings = {f"distributed.worker.memory.{k}": False for k in ("spill", "pause", "terminate")}
     settings |= {f"distributed.p2p.{part}.buffer": "4 MiB" for part in ("comm", "storage")}

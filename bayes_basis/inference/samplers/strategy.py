@@ -19,8 +19,8 @@ _MAX_SEARCHED = 30  # dimensions of a user's model in which walkers can be trust
 def draw(target: Target, effort: Effort, rng: np.random.Generator, *, nuts: bool = False) -> Chains:
     """The first chains without faults and with few repeats, or else the best that there were.
 
-    With `nuts`, a target that independent proposals cannot follow goes to NUTS before walkers.
-    That suits a user's model, which may have thousands of variables, or a funnel.
+    With `nuts`, NUTS is tried last, as one point at a time costs far more than a batch. A user's
+    model with many variables goes straight to it.
     """
     best = None
     for chains in _attempts(target, effort, rng, nuts and target.has_gradient):
@@ -42,12 +42,12 @@ def _attempts(
         return
     walkers = Walkers.settled(target, rng)
     yield from independent_chains(walkers, effort)
+    yield from walkers.chains(effort)
     for chains in nuts_chains(target, walkers.points, effort, rng) if nuts else ():
         if not chains.doubts and _misses(chains.flat, walkers.points):
             yield replace(chains, doubts=("the chains miss mass that the search found",))
             break
         yield chains
-    yield from walkers.chains(effort)
 
 
 def _misses(draws: Floats, population: Floats) -> bool:
