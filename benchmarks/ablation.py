@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from numba import njit
 from scipy.linalg import blas, lapack
 
@@ -116,6 +117,21 @@ def corrections() -> None:
         print(f"| {label} | {' | '.join(cells)} | {np.mean(predicted):.0%} |", flush=True)
 
 
+def outside() -> None:
+    """This correction is the same at every point, so it matters only where errors are learned."""
+    warnings.simplefilter("ignore")
+    error = bb.cov.WhiteNoise(sd=pm.LogNormal.dist(np.log(0.05), 1.0))
+    for value in (None, 0.0):
+        found = []
+        for ensemble, stated, _ in held_out("famous", 1):
+            observations = bb.Observations(stated.values, error, discrepancy=0)
+            corrections = bb.Corrections(outside=value)
+            emulator = bb.fit_emulator(ensemble, observations, corrections=corrections)
+            fit = bb.Problem.of(emulator, observations, bound="coefficient").error_fit
+            found.append(fit.values["error_sd"] / 0.05)
+        print(f"outside={value}: the learned sd is {np.median(found):.2f} times the true one")
+
+
 @njit
 def _tiled(triangle: Floats, tiles: Floats, out: Floats) -> None:
     for tile in tiles:
@@ -172,5 +188,5 @@ def code() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["corrections", "code"]:
-        {"corrections": corrections, "code": code}[part]()
+    for part in sys.argv[1:] or ["corrections", "outside", "code"]:
+        {"corrections": corrections, "outside": outside, "code": code}[part]()

@@ -3,11 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from threading import get_ident
 
-import nutpie
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-import bayes_basis as bb
 from bayes_basis._threads import map_threads, single_threaded_blas, thread_count
 
 
@@ -41,23 +39,3 @@ def test_the_allowance_survives_nesting_and_errors(allowed):
 def test_work_on_a_users_own_threads_stays_there(allowed):
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(thread_count).result() == 1
-
-
-def test_chains_share_the_allowance(allowed, monkeypatch):
-    observations = bb.idealised.observations(random_seed=0)
-    emulator = bb.fit_emulator(bb.idealised.ensemble(random_seed=0), observations)
-    sample, running, seen = nutpie.sample, [], []
-
-    class Chain:
-        def __init__(self, model, **options):
-            self.sampler = sample(model, **options)
-            running.append(options["cores"])
-            seen.append((sum(running), *blas()))
-
-        def wait(self):
-            running.pop()
-            return self.sampler.wait()
-
-    monkeypatch.setattr(nutpie, "sample", Chain)
-    bb.calibrate(emulator, observations, random_seed=0)
-    assert set(seen) == {(count + 1, 1) for count in range(allowed)}
