@@ -9,8 +9,10 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -141,6 +143,13 @@ def with_units(name: object, attrs: Mapping[Any, Any]) -> str:
     return plain(name) + (f" ({plain(units)})" if units not in ("", "1") else "")
 
 
+def _key(handle: Any) -> Any:
+    """A band as a plain patch. Older matplotlib cannot put a subfigure's band in a legend."""
+    if isinstance(handle, PolyCollection):
+        return Patch(facecolor=handle.get_facecolor()[0], linewidth=0)
+    return handle
+
+
 def legend(figure: Figure) -> None:
     """One legend above the panels, of everything that was drawn with a label."""
     entries: dict[str, Any] = {}
@@ -149,7 +158,9 @@ def legend(figure: Figure) -> None:
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
         columns = min(len(entries), int(figure.get_figwidth() // 1.7))
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)
+        figure.legend(
+            [*map(_key, entries.values())], entries, loc="outside upper center", ncols=columns
+        )
 
 
 def parameter_axis(
