@@ -146,7 +146,8 @@ def with_units(name: object, attrs: Mapping[Any, Any]) -> str:
 def _key(handle: Any) -> Any:
     """A band as a plain patch. Older matplotlib cannot put a subfigure's band in a legend."""
     if isinstance(handle, PolyCollection):
-        return Patch(facecolor=handle.get_facecolor()[0], linewidth=0)
+        colours: Any = handle.get_facecolor()
+        return Patch(facecolor=colours[0], linewidth=0)
     return handle
 
 
