@@ -8,6 +8,7 @@ whose central 90% interval holds the truth, and "sd" is the mean posterior sd ov
 """
 
 import resource
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -21,6 +22,8 @@ import bayes_basis as bb
 from benchmarks.exact.simulators import aquifer
 from benchmarks.simulators import synthetic, unit_design
 
+PATIENCE = 360  # seconds, after which a case is given up
+
 
 class Clock:
     """Times calls by name, and gathers what they found."""
@@ -31,9 +34,10 @@ class Clock:
 
     def __call__(self, name: str, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
         start = time.process_time()
-        result = call(*args, **options)
-        self.seconds[name] = self.seconds.get(name, 0.0) + time.process_time() - start
-        return result
+        try:
+            return call(*args, **options)
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.process_time() - start
 
     def analyse(self, ensemble, observations, truth=None, *, match: bool = True) -> Any:
         """From the fit to the posterior."""
@@ -59,9 +63,15 @@ def noisy(field: xr.DataArray, sd: float, **options: Any) -> bb.Observations:
     return bb.Observations(z, bb.cov.WhiteNoise(sd=sd), **options)
 
 
-def waves_field(n_runs: int, d: int, sd: float, shape=(200,)) -> tuple[Any, Any, pd.Series]:
-    """An ensemble of `synthetic`, with observations of a run that is not in it, and its truth."""
+def waves_field(
+    n_runs: int, d: int, sd: float, shape=(200,), scatter=0.0
+) -> tuple[Any, Any, pd.Series]:
+    """An ensemble of `synthetic`, with observations of a run that is not in it, and its truth.
+
+    The ensemble's rank is 40, unless each cell of each run is given some `scatter`.
+    """
     design, outputs, priors = synthetic(n_runs + 1, d, shape, 0)
+    outputs += np.random.default_rng(1).normal(0, scatter, outputs.shape)
     ensemble = bb.Ensemble(design[:-1], outputs[:-1], priors=priors)
     return ensemble, noisy(outputs[-1], sd), design.iloc[-1]
 
@@ -72,12 +82,12 @@ def al5083(clock: Clock) -> None:
     clock.analyse(al5083.ensemble(), al5083.observations(), match=False)
 
 
-def well_measured(clock: Clock) -> None:
-    """Each of 14 parameters has a pattern of its own, and the errors are small."""
-    (design, priors), x = unit_design(201, 14, 0), np.linspace(0, 1, 200)
+def well_measured(clock: Clock, d: int) -> None:
+    """Each of d parameters has a pattern of its own, and the errors are small."""
+    (design, priors), x = unit_design(201, d, 0), np.linspace(0, 1, 200)
     unit = design.to_numpy()
     weights = unit + 0.3 * unit**2 + 0.2 * unit * np.roll(unit, 1, axis=1)
-    outputs = weights @ np.cos(np.pi * np.arange(14)[:, None] * x)
+    outputs = weights @ np.cos(np.pi * np.arange(d)[:, None] * x)
     outputs = xr.DataArray(outputs, {"x": x}, ("run", "x"))
     ensemble = bb.Ensemble(design[:-1], outputs[:-1], priors=priors)
     clock.analyse(ensemble, noisy(outputs[-1], 0.02), design.iloc[-1])
@@ -152,23 +162,33 @@ def comparison(clock: Clock) -> None:
 CASES: dict[str, Callable[[Clock], Any]] = {
     "usual": lambda clock: clock.analyse(*waves_field(100, 10, 0.1)),
     "al5083": al5083,
-    "14-parameters": well_measured,
-    "50-parameters": lambda clock: clock.analyse(*waves_field(200, 50, 0.1)),
+    "14-parameters": lambda clock: well_measured(clock, 14),
+    "50-parameters": lambda clock: well_measured(clock, 50),
     "aquifer": aquifer_waves,
     "50-experiments": experiments,
     "2000-runs": many_runs,
     "comparison": comparison,
     "tenth-wave": tenth_wave,
+    "2000-rough-runs": lambda clock: clock.analyse(*waves_field(2000, 11, 1.0, (100, 100), 0.05)),
     "100-parameters": lambda clock: clock.analyse(*waves_field(1000, 100, 0.1)),
     "20000-runs": lambda clock: clock.analyse(*waves_field(20_000, 10, 0.1)),
 }
 
 
+def give_up(*_: object) -> None:
+    raise TimeoutError
+
+
 def main(names: list[str]) -> None:
+    signal.signal(signal.SIGPROF, give_up)
     Clock().analyse(*waves_field(20, 2, 0.1, (30,)))
     print("| Case | In all | By call | Found | Peak so far, MiB |\n|---|---|---|---|---|")
     for name in names:
-        CASES[name](clock := Clock())
+        signal.setitimer(signal.ITIMER_PROF, PATIENCE)
+        try:
+            CASES[name](clock := Clock())
+        except TimeoutError:
+            clock.notes.append("unfinished")
         calls = ", ".join(f"{call} {seconds:.1f}" for call, seconds in clock.seconds.items())
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         total, notes = sum(clock.seconds.values()), "; ".join(clock.notes)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import chi2
 
-from bayes_basis._linalg import svd
+from bayes_basis._linalg import leading_svd
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Geometry
 from bayes_basis.basis.rotation import rotate
@@ -29,8 +29,9 @@ class Components(NamedTuple):
         return cls.about_zero(rows - rows.mean(axis=0))
 
     @classmethod
-    def about_zero(cls, rows: Floats) -> "Components":
-        left, spread, axes = svd(rows)
+    def about_zero(cls, rows: Floats, count: int | None = None) -> "Components":
+        """Without centring. Beyond any `count`, components may be left out."""
+        left, spread, axes = leading_svd(rows, count or len(rows))
         rank = min(np.count_nonzero(spread > 1e-11 * spread[0]), len(rows) - 1)
         return cls(left[:, :rank], spread[:rank], axes[:rank])
 
@@ -76,7 +77,8 @@ class Recipe:
         emphasis = np.ones(len(runs)) if self.emphasis is None else self.emphasis[runs]
         shares, roots = emphasis / emphasis.sum(), np.sqrt(emphasis)[:, None]
         centre = shares @ self.components[runs]
-        pca = Components.about_zero(roots * (self.components[runs] - centre))
+        count = n_vectors if self.target is None else None
+        pca = Components.about_zero(roots * (self.components[runs] - centre), count)
         on_runs = (roots * pca.left / pca.spread).T
         if self.target is not None:
             anomaly = self.target - centre

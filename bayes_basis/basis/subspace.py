@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayes_basis._linalg import svd
+from bayes_basis._linalg import whitening_of
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.geometry import Geometry
 from bayes_basis.basis.theorem import Misfit, build_misfit, triangularise
@@ -118,9 +118,7 @@ class Subspace:
 
     def projector(self, rows: Floats) -> Projector:
         """Factorise W + Var[ε] and the basis, given whitened `rows`."""
-        _, spread, axes = svd(self.near_root(rows), complete=True)
-        variances = np.pad(spread**2, (0, len(axes) - len(spread)))
-        whitening = axes.T / np.sqrt(1 + variances)
+        whitening = whitening_of(self.near_root(rows))
         frame, loadings = triangularise(self.weights @ rows @ whitening)
-        log_det = float(np.log1p(variances).sum())
+        log_det = -2 * float(np.log(np.abs(whitening.diagonal())).sum())
         return Projector(self.centre(rows), whitening, frame, loadings, log_det)

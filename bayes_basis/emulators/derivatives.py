@@ -34,26 +34,28 @@ def featurise(kernel: Kernel, g: int, inputs: Floats, slopes: bool) -> tuple[Flo
 @compiled("contract", "reassoc")
 def moments_and_gradients(kernel: Kernel, inputs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Mean and variance (points, q), and their gradients (points, q, d)."""
-    (count, d), q, n = inputs.shape, len(kernel.added), kernel.anchors.shape[1]
+    (count, d), q, width = inputs.shape, len(kernel.added), kernel.triangle.shape[1]
+    m, padded = width - 1 - d, np.zeros(kernel.weights.shape[1])
     mean, variance = np.zeros((count, q)), np.zeros((count, q))
     of_mean, of_variance = np.zeros((count, q, d)), np.zeros((count, q, d))
     for g in range(len(kernel.nugget)):
         first, last, curvature = kernel.first[g], kernel.first[g + 1], kernel.curvature[g]
         features, jacobian = featurise(kernel, g, inputs, True)
         weights, points = kernel.weights[first:last], inputs @ kernel.metric[g]
-        signed, squares = features.copy(), np.zeros(count)
+        signed, squares = features[:, -width:].copy(), np.zeros(count)
         if kernel.variance[first:last].any():
             multiply_rows(kernel.triangle[g], signed, False)
             for p in range(count):
-                squares[p] = signed[p, n:] @ signed[p, n:] - signed[p, :n] @ signed[p, :n]
-                for i in range(n):
+                squares[p] = signed[p, m:] @ signed[p, m:] - signed[p, :m] @ signed[p, :m]
+                for i in range(m):
                     signed[p, i] = -signed[p, i]
             multiply_rows(kernel.triangle[g], signed, True)
         for p in range(count):
             norm = points[p] @ points[p]
             relative = max(1 + curvature * norm**2 + squares[p], 0.0) + kernel.nugget[g]
             factor, rise = stretch(relative, kernel.reach[g])
-            pull, outward = jacobian[p] @ signed[p], kernel.metric[g] @ points[p]
+            padded[-width:] = signed[p]
+            pull, outward = jacobian[p] @ padded, kernel.metric[g] @ points[p]
             terms, slopes = weights @ features[p], weights @ jacobian[p].T
             for t in range(first, last):
                 k, size = kernel.columns[t], kernel.variance[t]
@@ -82,11 +84,12 @@ def relative_covariance(
 
     With `slopes`, the second result is its gradient (points, points, d) as all move together.
     """
-    n, metric, curvature = kernel.anchors.shape[1], kernel.metric[g], kernel.curvature[g]
-    features, jacobian = featurise(kernel, g, inputs, slopes)
+    metric, curvature, width = kernel.metric[g], kernel.curvature[g], kernel.triangle.shape[1]
+    features, jacobian = (part[..., -width:] for part in featurise(kernel, g, inputs, slopes))
+    features = np.ascontiguousarray(features)
     multiply_rows(kernel.triangle[g], features, False)
     signed, points = features.copy(), inputs @ metric
-    signed[:, :n] *= -1
+    signed[:, : -1 - len(metric)] *= -1
     covariance, _, dots = correlations(points, points, curvature, kernel.roughness[g])
     covariance += signed @ features.T
     np.fill_diagonal(covariance, covariance.diagonal().clip(0) + kernel.nugget[g])

@@ -148,8 +148,11 @@ class Emulator(FieldEmulator):
         if self.left_out is None:
             return self
         geometry = self.basis.span.measure(observations.first_experiment().align(self.ensemble))
+        focus = geometry.rows, target_of(observations, geometry)
+        if (known := vars(self).get("_focus")) and all(map(np.array_equal, known, focus)):
+            return self
         with small_matrices(self.ensemble.n_runs):
-            near = self.corrected_for(geometry.rows, target_of(observations, geometry))
+            near = self.corrected_for(*focus)
         pairs = (near.nearness, self.nearness), (near.widened.added, self.widened.added)
         return self if all(np.allclose(*pair, 1e-9, 0) for pair in pairs) else near
 
@@ -178,7 +181,8 @@ class Emulator(FieldEmulator):
             ]
             floor = size / (emulator._typical_variance * local)
         found = replace(emulator.corrections, added=float(added), floor=floor)
-        return replace(emulator, corrections=found)
+        vars(emulator := replace(emulator, corrections=found))["_focus"] = rows, observed
+        return emulator
 
     def _localised(self, subspace: Subspace) -> tuple[Floats, tuple[Fold, ...]]:
         assert self.left_out is not None

@@ -5,7 +5,7 @@ metric, and one variance serves all. Coefficients that it predicts badly also ge
 own, and left-out errors decide how the two are blended.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -26,7 +26,8 @@ _NEGLIGIBLE = 0.1  # an error's variance over W's that a better process would ha
 _AT_ONCE = 2  # processes tried together; the search ends when none of them helps
 _MOST_OWN = 12  # later coefficients have small errors, and each costs as much as the shared process
 _OWN_WORK = 2e10  # own processes × runs³, which allows all of them at 1,000 runs and two at 2,000
-_MANY_RUNS = 500  # beyond which variances dominate the cost, so the shared process gives them all
+_MANY_RUNS = 500  # beyond which variances would dominate the cost, as each takes runs² operations
+_VARIANCE_RUNS = 256  # that then show where the runs are dense, or four for each input if more
 _SLIGHT = 0.2  # a share of a blend that is not worth evaluating a second process for
 _REACH, _USUAL = 2.0, 0.75  # times that quantile of the left-out runs' relative variances
 
@@ -55,7 +56,7 @@ class GaussianProcess:
         for batch in slices(len(worst), _AT_ONCE):
             if not blend.offer(dict.fromkeys(worst[batch])):
                 break
-        return blend.trained(one_variance=len(outputs) > _MANY_RUNS)
+        return blend.trained(cheap=len(outputs) > _MANY_RUNS)
 
     def refit(self, design: Design, outputs: Floats, similar: Regression) -> Trained:
         assert isinstance(similar, Processes)
@@ -68,7 +69,7 @@ class GaussianProcess:
             hyperparameters, warp, _ = search.climb(hyperparameters, warp, REFINEMENT, bend=True)
         blend = _Blend.shared(design, outputs, hyperparameters, warp)
         blend.offer({int(k): part.hyperparameters for part in own for k in part.columns})
-        return blend.trained(one_variance=not all(part.variance.any() for part in own))
+        return blend.trained(cheap=similar.variance_runs is not None)
 
 
 @dataclass(frozen=True)
@@ -154,18 +155,21 @@ class _Blend:
                 self.own[k] = fit, 1.0 if gain > (1 - _SLIGHT) * cost else float(gain / cost)
         return not self.own.keys().isdisjoint(starts)
 
-    def trained(self, *, one_variance: bool = False) -> Trained:
+    def trained(self, *, cheap: bool = False) -> Trained:
         """The blend, with each variance scaled so that its left-out errors have unit size.
 
-        With `one_variance`, the processes of single coefficients give only their means.
+        If `cheap`, only the common process has a variance, and only some of the runs shape it.
         """
-        common, shares = self.common, np.ones(self.outputs.shape[1])
+        common, runs = self._coarse() if cheap else (self.common, None)
+        shares = np.ones(self.outputs.shape[1])
         shares[list(self.own)] -= [share for _, share in self.own.values()]
-        errors, doubts = common.errors.T * shares, np.ones_like(shares) if one_variance else shares
+        errors, doubts = common.errors.T * shares, np.ones_like(shares) if cheap else shares
         variances = np.outer(_stretched(common), common.variance * doubts)
         parts = [_part(common, np.arange(len(shares)), shares, doubts)] if doubts.any() else []
+        weights: list[Floats | None] = [common.weights[part.columns] for part in parts]
         for k, (fit, share) in self.own.items():
-            doubt = 0.0 if one_variance else share
+            weights.append(fit.weights)
+            doubt = 0.0 if cheap else share
             errors[:, k] += share * fit.errors[0]
             variances[:, k] += doubt * fit.variance * _stretched(fit)
             parts.append(_part(fit, np.array([k]), np.array([share]), np.array([doubt])))
@@ -174,8 +178,34 @@ class _Blend:
             size = self.outputs.var(axis=0)
             columns, variance = np.arange(len(size)), (size + size.mean()) / scale
             parts.append(Process(prior, columns, np.zeros(len(size)), variance))
-        processes = Processes.of(self.design.inputs, self.outputs, parts, self.warp)
-        return Trained(replace(processes, variance=scale), errors, (variances * scale).clip(1e-300))
+            weights.append(None)
+        blend = Processes(scale, self.design.inputs, self.outputs, self.warp, tuple(parts), runs)
+        return Trained(blend.solved(weights), errors, (variances * scale).clip(1e-300))
+
+    def _coarse(self) -> tuple[Checked, Ints]:
+        """The common process with the variance that some whole groups of runs give, and those.
+
+        It has the same shape, as a sample is dense where the runs are, and is scaled to the errors
+        of the mean that all the runs give.
+        """
+        (n, d), groups, common = self.design.inputs.shape, self.design.groups, self.common
+        # The fixed seed keeps the fit a function of the ensemble alone.
+        turns = np.random.default_rng(0).random(groups.max() + 1)[groups]
+        used = turns <= np.sort(turns)[min(max(_VARIANCE_RUNS, 4 * d), n) - 1]
+        inputs, zeros = self.warp(self.design.inputs), np.zeros((1, used.sum()))
+        some, relative = (
+            check_process(common.hyperparameters, inputs[used], zeros, groups[used]),
+            np.empty(n),
+        )
+        alone = Processes.of(
+            inputs[used], zeros.T, [Process.alone(some.hyperparameters, 0, 1.0)], None
+        )
+        relative[used], relative[~used] = (
+            some.relative_variances,
+            alone.moments(inputs[~used])[1][:, 0],
+        )
+        variance = np.mean(common.errors**2 / relative, axis=1)
+        return common._replace(variance=variance, relative_variances=relative), np.flatnonzero(used)
 
 
 def _part(fit: Checked, columns: Ints, shares: Floats, doubts: Floats) -> Process:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
+from bayes_basis._linalg import whitening_of
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Subspace
 from bayes_basis.emulators.corrections import Corrections
@@ -16,6 +17,7 @@ _PRIOR_PRECISION = 12.0  # of an input that is spread evenly over one unit
 _BESIDE = 6  # runs nearest to z, among which one is likely to share any regime that it is in
 _FEW, _ENOUGH = 3.0, 9.0  # runs that in effect hold the error: one or two by chance, and a sample
 _FORESEEN = 100.0  # a pattern counts as foreseen if it is right to within a tenth
+_SLIGHT, _PLENTY = 1e-4, 100  # a weight that hardly counts, and held-out runs in one fold
 _INTERVAL = 0.9
 _MARGIN = 1.15  # on the errors, for the curvature that a linearised posterior leaves out
 _MOST_ADDED, _MOST_GROWTH = 30.0, 30.0  # beyond these, held-out runs tell of nothing but outliers
@@ -40,9 +42,16 @@ class Fold(NamedTuple):
     errors: Floats | None = None
     ratios: Floats | None = None
 
+    def nearest(self, weights: Floats) -> Self:
+        """Only the held-out runs that count most, if there are more than a mean needs."""
+        own = weights[self.held_out]
+        kept = np.argsort(-own, kind="stable")[: min(np.sum(own >= _SLIGHT * own.max()), _PLENTY)]
+        parts = "held_out", "mean", "variance", "slope"
+        return self._replace(**{name: getattr(self, name)[kept] for name in parts}, errors=None)
+
 
 class Standardised(NamedTuple):
-    """For each run, quantities multiplied by S^(−1/2), with S = I + H V Hᵀ as in Theorem 1."""
+    """For each run, quantities whitened against S = I + H V Hᵀ as in Theorem 1."""
 
     errors: Floats  # y − H m, (runs, q)
     slopes: Floats  # H ∂m/∂x, (runs, q, d)
@@ -86,8 +95,7 @@ class HeldOut:
         """With `added` times each coefficient's typical variance added to V."""
         fold, h = self.fold, self.loadings
         variance = fold.variance + added * typical_variance(fold.variance, self.weights)
-        axes, spread, _ = np.linalg.svd(h * np.sqrt(variance)[:, None])
-        whitening = axes.mT / np.sqrt(1 + spread**2)[..., None]
+        whitening = whitening_of((h * np.sqrt(variance)[:, None]).mT).mT
         return Standardised(
             np.einsum("pkq,pq->pk", whitening, self.targets - fold.mean @ h.T),
             whitening @ h @ fold.slope,
@@ -212,12 +220,13 @@ def covering_addition(
     remedy is added, not multiplied: overstating a variance that vanishes at the runs would draw
     the posterior towards them.
     """
-    held_out = [HeldOut.measure(fold, rows, weights) for fold in folds]
+    held_out = [HeldOut.measure(fold.nearest(weights), rows, weights) for fold in folds]
+    total = sum(runs.weights.sum() for runs in held_out)
 
     def shortfall(log_total: float) -> float:
         added = np.expm1(log_total)
         covered = sum(runs.weights @ runs.coverage(added, n_parameters) for runs in held_out)
-        return _INTERVAL - 1e-6 - float(np.mean(covered) / weights.sum())
+        return _INTERVAL - 1e-6 - float(np.mean(covered) / total)
 
     top = np.log1p(max(_MOST_ADDED, folds[0].subspace.n_vectors))
     if shortfall(0.0) <= 0:

@@ -26,12 +26,13 @@ class Kernel(NamedTuple):
     """G Gaussian processes on the same n runs of d inputs, packed for prediction.
 
     Each adds one term to the mean and variance of some of the q coefficients. Features have length
-    n + 1 + d; `bayes_basis.emulators.process` defines the symbols.
+    n + 1 + d; `bayes_basis.emulators.process` defines the symbols. The variance goes by the last
+    m of the runs, which is all of them unless there are very many.
     """
 
     metric: Floats  # (G, d, d): A
     anchors: Floats  # (G, n, d + 2): rows [−2u, 1, |u|²] for the runs
-    triangle: Floats  # (G, features, features): T
+    triangle: Floats  # (G, m + 1 + d, m + 1 + d): T
     nugget: Floats  # (G,): g
     curvature: Floats  # (G,): γ
     roughness: Floats  # (G,): ρ
@@ -50,7 +51,7 @@ class Kernel(NamedTuple):
 
     def means(self, inputs: Floats) -> Floats:
         """The means alone, which cost n operations each where a variance costs n²."""
-        empty = np.empty((len(self.nugget), 0, self.weights.shape[1]))
+        empty = np.empty((len(self.nugget), 0, 0))
         return self._replace(triangle=empty).moments(inputs)[0]
 
     def quadratic(self, misfit: Misfit, order: Ints, inputs: Floats, stop: float) -> Floats:
@@ -122,8 +123,9 @@ def _add_process(
     features, products = scratch[:size], scratch[size : 2 * size]
     lifted, totals = scratch[2 * size : 2 * size + d + 2], scratch[2 * size + d + 2 :]
     squares, values = products.reshape(-1), features[:n].reshape(-1)
-    anchors, curvature, signs = kernel.anchors[g], kernel.curvature[g], np.ones((1, size))
-    signs[0, :n], features[n], lifted[d + 1] = -1.0, 1.0, 1.0
+    anchors, curvature, width = kernel.anchors[g], kernel.curvature[g], kernel.triangle.shape[1]
+    signs, features[n], lifted[d + 1] = -np.ones((1, width)), 1.0, 1.0
+    signs[0, -1 - d :] = 1.0
     for start in range(0, len(live), TILE):
         rows = live[start : start + TILE]
         for p in range(len(rows)):
@@ -144,10 +146,10 @@ def _add_process(
         for p in range(len(rows)):
             for t in range(first, last):
                 mean[rows[p], kernel.columns[t]] += totals[t - first, p]
-        if kernel.triangle.shape[1] == 0 or not kernel.variance[first:last].any():
+        if width == 0 or not kernel.variance[first:last].any():
             continue
-        multiply_tile(kernel.triangle[g], features, products, True)
-        for i in range(len(squares)):
+        multiply_tile(kernel.triangle[g], features[size - width :], products, True)
+        for i in range(width * TILE):
             squares[i] *= squares[i]
         multiply_tile(signs, products, totals, False)
         for p in range(len(rows)):

@@ -216,6 +216,7 @@ class Checked(NamedTuple):
     variance: Floats  # σ², (k,)
     errors: Floats  # (k, n)
     relative_variances: Floats  # of those errors, over σ², (n,)
+    weights: Floats  # of the features in the mean, (k, n + 1 + d)
 
 
 def check_process(
@@ -236,7 +237,7 @@ def check_process(
         if fit.ok and np.isfinite(errors).all() and (variances > 0).all():
             break
     variance = np.mean(errors**2 / variances, axis=1) if rescale else fit.squares / max(n - 3, 1)
-    return Checked(setting, variance, errors, variances)
+    return Checked(setting, variance, errors, variances, np.hstack([fit.alpha, fit.beta]))
 
 
 def constant_variance(d: int) -> Floats:

@@ -50,12 +50,19 @@ class Process(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Processes(Regression):
-    """Each column of `outputs` is a weighted mean of some `parts`, on warped inputs."""
+    """Each column of `outputs` is a weighted mean of some `parts`, on warped inputs.
+
+    Attributes
+    ----------
+    variance_runs
+        If given, the variance is that of a process which has seen only these runs.
+    """
 
     inputs: Floats
     outputs: Floats
     warp: Warp
     parts: tuple[Process, ...]
+    variance_runs: Ints | None = None
 
     @classmethod
     def of(cls, inputs: Floats, outputs: Floats, parts: list[Process], warp: Warp | None) -> Self:
@@ -128,17 +135,28 @@ class Processes(Regression):
             parts=tuple(parts),
         )
 
+    def solved(self, weights: list[Floats | None]) -> Self:
+        """Take note of each part's weights on the features, where those are at hand."""
+        vars(self)["_weights"] = weights
+        return self
+
+    @cached_property
+    def _weights(self) -> list[Floats | None]:
+        return [None] * len(self.parts)
+
     @cached_property
     def kernel(self) -> Kernel:
         """The arrays that compiled code reads."""
         (n, d), parts, inputs = self.inputs.shape, self.parts, self.warp(self.inputs)
         size, settings = n + 1 + d, [unpack(part.hyperparameters, d) for part in parts]
+        last = np.arange(n) if self.variance_runs is None else self.variance_runs
+        m, order = len(last), np.r_[np.delete(np.arange(n), last), last, n:size]
         columns = np.concatenate([part.columns for part in parts], dtype=np.intp)
         first = np.cumsum([0, *(len(part.columns) for part in parts)])
         kernel = Kernel(
             metric=np.array([each.metric for each in settings]),
             anchors=np.ones((len(parts), n, d + 2)),
-            triangle=np.zeros((len(parts), size, size)),
+            triangle=np.zeros((len(parts), m + 1 + d, m + 1 + d)),
             nugget=np.array([each.nugget for each in settings]),
             curvature=np.array([each.curvature for each in settings]),
             roughness=np.array([each.roughness for each in settings]),
@@ -151,16 +169,20 @@ class Processes(Regression):
         )
 
         def fill(g: int) -> None:
-            part, points = parts[g], inputs @ kernel.metric[g]
-            fit = condition(part.hyperparameters, inputs, self.outputs.T[part.columns].copy())
+            part, points, weights = parts[g], inputs[order[:n]] @ kernel.metric[g], self._weights[g]
             kernel.anchors[g, :, :d], kernel.anchors[g, :, -1] = -2 * points, np.sum(points**2, 1)
-            weights = np.hstack([fit.alpha, fit.beta]) * part.shares[:, None]
-            kernel.weights[first[g] : first[g + 1]] = weights
+            outputs, fit = self.outputs.T[part.columns].copy(), None
+            if weights is None:
+                fit = condition(part.hyperparameters, inputs, outputs)
+                weights = np.hstack([fit.alpha, fit.beta])
+            kernel.weights[first[g] : first[g + 1]] = weights[:, order] * part.shares[:, None]
             if not part.variance.any():
                 return
-            kernel.triangle[g, :n, :n] = fit.inverse
-            kernel.triangle[g, n:, :n] = -fit.trend_rows
-            kernel.triangle[g, n:, n:] = fit.trend_inverse
+            if fit is None or m < n:
+                fit = condition(part.hyperparameters, inputs[last], np.zeros((1, m)))
+            kernel.triangle[g, :m, :m] = fit.inverse
+            kernel.triangle[g, m:, :m] = -fit.trend_rows
+            kernel.triangle[g, m:, m:] = fit.trend_inverse
 
         map_threads(fill, range(len(parts)))
         return kernel

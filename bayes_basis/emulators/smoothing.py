@@ -19,6 +19,7 @@ _KNOTS = 100
 _TREND = 10.0  # the prior sd of the level and of each slope, over that of the process
 _LENGTHS = np.log([0.08, 20.0])  # as shares of an input's range
 _SEARCHED = 6  # outputs, which are enough to fix the length scales that all share
+_SEARCHED_SITES = 400  # and four sites for each knot
 _LENGTH_PRIOR = 1.5  # the sd of a log length scale about zero
 
 
@@ -46,10 +47,11 @@ class KnotFeatures:
     def refined(self, inputs: Floats, working: "Working", scales: Floats) -> Self:
         """With the length scales under which some of the outputs are most probable."""
         some = np.unique(np.linspace(0, len(scales) - 1, _SEARCHED).astype(int))
-        working = Working(*(part[some] for part in working))
+        sites = slice(None, None, -(-len(inputs) // _SEARCHED_SITES))
+        working = Working(*(part[some, sites] for part in working))
 
         def loss(logs: Floats) -> float:
-            rows = type(self)(self.knots, np.exp(logs[1:]))(inputs)
+            rows = type(self)(self.knots, np.exp(logs[1:]))(inputs[sites])
             total = np.sum((logs[1:] / _LENGTH_PRIOR) ** 2)
             for response, weights, scale in zip(*working, scales[some], strict=True):
                 scaled = rows * np.sqrt(weights * scale * np.exp(logs[0]))[:, None]

@@ -44,6 +44,12 @@ def joint_terms(loadings: Floats, targets: Floats, mean: Floats, covariance: Flo
     return np.stack(terms, -1)
 
 
+def diagonal_terms(loadings: Floats, targets: Floats, mean: Floats, variance: Floats) -> Floats:
+    """`joint_terms` for a diagonal V, (points, experiments × q)."""
+    nodes, covariance = zip(loadings, targets, strict=True), variance[..., None, None]
+    return np.stack([_terms(h, target - mean @ h.T, covariance) for h, target in nodes], -1)
+
+
 def _total(loadings: Floats, covariance: Floats) -> Floats:
     """S at each point."""
     if covariance.ndim == 3:  # A stochastic simulator's V is a full matrix.

@@ -13,10 +13,11 @@ from scipy.linalg import block_diag
 from bayes_basis._compiled import compiled
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.theorem import Misfit, _point_terms, differentiate
-from bayes_basis.problem.joint import joint_terms
+from bayes_basis.problem.joint import diagonal_terms, joint_terms
 from bayes_basis.problem.tiled import TILE, tiled_terms
 
 _WIDE_BAND = 3  # sub-diagonals of H from which tiles of points are quicker than single ones
+_FULL_BAND = 120  # and from which LAPACK is quicker than either
 
 
 class Slopes(NamedTuple):
@@ -56,13 +57,17 @@ class Mixture(NamedTuple):
 
     def terms(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """I(x) − R and log|S|, both (points, nodes)."""
-        if variance.ndim == 2 and len(mean) >= TILE and self.bands.min() >= _WIDE_BAND:
+        if variance.ndim == 2 and self.bands.max() > _FULL_BAND:
+            scaled = variance * self.variance_factors
+            quadratic, log_det = diagonal_terms(self.loadings, self.targets, mean, scaled)
+            return quadratic, log_det
+        if variance.ndim == 2 and len(mean) >= TILE // 2 and self.bands.min() >= _WIDE_BAND:
             given = (
                 np.ascontiguousarray(mean),
                 np.ascontiguousarray(variance * self.variance_factors),
             )
-            nodes = zip(np.ascontiguousarray(self.loadings), self.targets, strict=True)
-            quadratic, log_det = np.stack([tiled_terms(h, y, *given) for h, y in nodes], axis=-1)
+            nodes = zip(np.ascontiguousarray(self.loadings), self.targets, self.bands, strict=True)
+            quadratic, log_det = np.stack([tiled_terms(*each, *given) for each in nodes], axis=-1)
             return quadratic, log_det
         if variance.ndim == 2:
             return _terms(self, np.ascontiguousarray(mean), np.ascontiguousarray(variance))

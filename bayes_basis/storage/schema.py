@@ -178,7 +178,8 @@ RECORDS = {
         Process, "hyperparameters[hyperparameter] columns[term] shares[term] variance[term] reach"
     ),
     "Processes": Record(
-        Processes, "variance[vector] inputs[run,input] outputs[run,vector] warp parts"
+        Processes,
+        "variance[vector] inputs[run,input] outputs[run,vector] warp parts variance_runs[variance_run]",
     ),
     "Widened": Record(Widened, "variance[vector] predictor added[vector]"),
     "Fold": Record(

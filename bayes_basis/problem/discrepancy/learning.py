@@ -20,6 +20,7 @@ from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy, with_whi
 from bayes_basis.problem.discrepancy.mistakes import check_mistakes
 from bayes_basis.problem.error_fit import ErrorFit
 from bayes_basis.problem.experiment import Experiment, experiments_of
+from bayes_basis.problem.mixture import Mixture
 
 type Moments = Callable[[Floats], tuple[Floats, Floats]]  # of the coefficients, at prior quantiles
 
@@ -125,7 +126,11 @@ class Learning:
         evidence, (means, spreads) = self.evidence, moments(fits := fits[-_POINTS:])
         shape = len(fits), len(evidence.experiments), -1
         check_mistakes(evidence.experiments, means.reshape(shape), spreads.reshape(shape))
-        closest = np.argsort(evidence.misfit(self.first).terms(means, spreads)[0])
+
+        def quadratic(misfit: Misfit) -> Floats:
+            return Mixture.of([misfit]).terms(means, spreads)[0][:, 0]
+
+        closest = np.argsort(quadratic(evidence.misfit(self.first)))
         near = Linearised.around(fits[closest], prior, moments)
         nodes, log_weights = _nodes(evidence.weigh(near.belief))
         misfits = [evidence.misfit(node) for node in nodes]
@@ -136,7 +141,7 @@ class Learning:
         # Where the best fit only just passes, matching would keep a sliver around it.
         node, misfit, freedom = nodes[credible], misfits[credible], len(means[0]) - len(near.slopes)
         for _ in range(_WIDENINGS):
-            if misfit.terms(means, spreads)[0].min() < chi2.isf(_STRAINED, max(freedom, 2)):
+            if quadratic(misfit).min() < chi2.isf(_STRAINED, max(freedom, 2)):
                 break
             node = node if any(form.size for form in node) else nodes[order[-1]]
             misfit = evidence.misfit(node := tuple(f._replace(size=1.5 * f.size) for f in node))

@@ -99,7 +99,8 @@ class Fields:
     @cached_property
     def _axes(self) -> Floats:
         """As weights on the span's fields."""
-        return np.linalg.pinv(self.experiment.geometry.rows, rcond=1e-14)
+        frame, upper = np.linalg.qr(rows := self.experiment.geometry.rows)
+        return solve_triangular(upper, frame.T) if rows.any() else rows.T
 
     @cached_property
     def _ends(self) -> Ints:
