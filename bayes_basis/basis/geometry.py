@@ -94,7 +94,7 @@ class Geometry:
         rows, targets = np.vsplit(compress(whitened), [count])
         with small_matrices(count):
             frame, upper, _ = qr(rows.T, mode="economic", pivoting=True, check_finite=False)
-            rank = np.count_nonzero(np.abs(upper.diagonal()) > 1e-13 * abs(upper[0, 0]))
+            rank = np.count_nonzero(np.abs(upper.diagonal()) > 1e-11 * abs(upper[0, 0]))
             frame = frame.T[: int(np.clip(rank, 1, factor.size))]
             rows, inside = rows @ frame.T, targets @ frame.T
         outside = np.sum((targets - inside @ frame) ** 2, axis=1) * (len(frame) < factor.size)

@@ -68,7 +68,7 @@ class CellProcesses(ABC):
             parts = [Process(self.settings[0], columns, np.ones(len(cells)), variance)]
         else:
             parts = [*map(Process.alone, self.settings[cells], columns.tolist(), variance)]
-        return Processes.of(self.inputs, outputs, parts, None)
+        return Processes.of(self.inputs, outputs, parts)
 
     @abstractmethod
     def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]: ...
@@ -160,7 +160,7 @@ class SharedProcesses(CellProcesses):
     @cached_property
     def _kernel(self) -> Kernel:
         part = Process.alone(self.settings[0], 0, 1.0)
-        return Processes.of(self.inputs, np.zeros((len(self.runs), 1)), [part], None).kernel
+        return Processes.of(self.inputs, np.zeros((len(self.runs), 1)), [part]).kernel
 
 
 def spread_over(cells: Ints, most: int) -> Ints:

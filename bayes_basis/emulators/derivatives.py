@@ -7,6 +7,7 @@ from bayes_basis._lapack import multiply_rows
 from bayes_basis._types import Floats
 from bayes_basis.emulators.kernel import Kernel, stretch
 from bayes_basis.emulators.process import correlations
+from bayes_basis.emulators.warp import warped
 
 
 @compiled("contract")
@@ -14,6 +15,7 @@ def featurise(kernel: Kernel, g: int, inputs: Floats, slopes: bool) -> tuple[Flo
     """The features φ of process g, and with `slopes` their gradients (points, d, features) in x."""
     (count, d), size = inputs.shape, kernel.weights.shape[1]
     n, metric, curvature = size - 1 - d, kernel.metric[g], kernel.curvature[g]
+    inputs, rates = warped(kernel.warps[g], inputs)
     points, runs = inputs @ metric, -0.5 * kernel.anchors[g, :, :d]
     values, decay, dots = correlations(points, runs, curvature, kernel.roughness[g])
     features, jacobian = np.ones((count, size)), np.zeros((count * slopes, d, size))
@@ -24,10 +26,10 @@ def featurise(kernel: Kernel, g: int, inputs: Floats, slopes: bool) -> tuple[Flo
         for j in range(d):
             features[p, n + 1 + j] = inputs[p, j]
             if slopes:
-                jacobian[p, j, n + 1 + j] = 1.0
+                jacobian[p, j, n + 1 + j] = rate = rates[p, j]
                 for i in range(n):
                     along = decay[p, 0, i] * (here[p, j] - there[j, i])
-                    jacobian[p, j, i] = 2 * (along + curvature * dots[p, i] * there[j, i])
+                    jacobian[p, j, i] = 2 * rate * (along + curvature * dots[p, i] * there[j, i])
     return features, jacobian
 
 
@@ -41,7 +43,8 @@ def moments_and_gradients(kernel: Kernel, inputs: Floats) -> tuple[Floats, Float
     for g in range(len(kernel.nugget)):
         first, last, curvature = kernel.first[g], kernel.first[g + 1], kernel.curvature[g]
         features, jacobian = featurise(kernel, g, inputs, True)
-        weights, points = kernel.weights[first:last], inputs @ kernel.metric[g]
+        bent, rates = warped(kernel.warps[g], inputs)
+        weights, points = kernel.weights[first:last], bent @ kernel.metric[g]
         signed, squares = features[:, -width:].copy(), np.zeros(count)
         if kernel.variance[first:last].any():
             multiply_rows(kernel.triangle[g], signed, False)
@@ -63,7 +66,7 @@ def moments_and_gradients(kernel: Kernel, inputs: Floats) -> tuple[Floats, Float
                 variance[p, k] += size * relative * factor
                 for j in range(d):
                     of_mean[p, k, j] += slopes[t - first, j]
-                    slope = 2 * pull[j] + 4 * curvature * norm * outward[j]
+                    slope = 2 * pull[j] + 4 * curvature * norm * outward[j] * rates[p, j]
                     of_variance[p, k, j] += size * slope * (factor + relative * rise)
     return mean, variance, of_mean, of_variance
 
@@ -88,7 +91,8 @@ def relative_covariance(
     features, jacobian = (part[..., -width:] for part in featurise(kernel, g, inputs, slopes))
     features = np.ascontiguousarray(features)
     multiply_rows(kernel.triangle[g], features, False)
-    signed, points = features.copy(), inputs @ metric
+    bent, rates = warped(kernel.warps[g], inputs)
+    signed, points = features.copy(), bent @ metric
     signed[:, : -1 - len(metric)] *= -1
     covariance, _, dots = correlations(points, points, curvature, kernel.roughness[g])
     covariance += signed @ features.T
@@ -98,7 +102,7 @@ def relative_covariance(
     if not slopes:
         return covariance * factors, np.empty(0)
     multiply_rows(kernel.triangle[g], signed, True)
-    half = (jacobian @ signed.T).mT + 2 * curvature * dots[..., None] * (points @ metric.T)
+    half = (jacobian @ signed.T).mT + 2 * curvature * dots[..., None] * (points @ metric.T * rates)
     half += covariance[..., None] * (rise / factor * half.diagonal()).T[:, None]
     return covariance * factors, (half + half.swapaxes(0, 1)) * factors[..., None]
 

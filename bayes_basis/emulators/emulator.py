@@ -15,6 +15,7 @@ from bayes_basis.basis import Basis, Subspace
 from bayes_basis.basis.basis import cell_moments
 from bayes_basis.basis.metric import Norm, coordinates
 from bayes_basis.data import Ensemble, Observations
+from bayes_basis.emulators.beyond import bridging_variance, gaps_beyond
 from bayes_basis.emulators.corrections import Corrections
 from bayes_basis.emulators.held_out import (
     Fold,
@@ -179,6 +180,9 @@ class Emulator(FieldEmulator):
             size = isolated_error(self.folds, distances, emulator.nearness, len(local))[
                 self.left_out.ranks
             ]
+            vectors, scores = (subspace.weights @ rows).T, subspace.scores
+            gaps = gaps_beyond(vectors, observed - subspace.centre(rows), scores)
+            size += bridging_variance(gaps, scores, self.skill, self.mean_variance)
             floor = size / (emulator._typical_variance * local)
         found = replace(emulator.corrections, added=float(added), floor=floor)
         vars(emulator := replace(emulator, corrections=found))["_focus"] = rows, observed

@@ -60,19 +60,32 @@ class Search:
         importance = np.ones(len(outputs)) if importance is None else importance + 1e-300
         return cls(np.ascontiguousarray(inputs), outputs, importance / importance.max())
 
-    def plain(self, start: Floats | None = None, evaluations: int = _EVALUATIONS) -> Floats:
+    def plain(self, start: Floats | None = None) -> Floats:
         """A length scale for each input, a nugget and a linear trend.
 
-        Many runs get only so many `evaluations`, after a search on some of them.
+        Many runs get only a few evaluations, after a search on some of them.
         """
-        warp, d = Warp.none(self.inputs), self.inputs.shape[1]
+        warp = Warp.none(self.inputs)
         if start is not None:
             return self.climb(start, warp, REFINEMENT).hyperparameters
         if pilot := self._pilot():
-            return self.climb(pilot.plain(), warp, evaluations).hyperparameters
-        guesses = (np.log([*[scale / math.sqrt(d)] * d, nugget, 1.0]) for scale, nugget in _STARTS)
-        best = min((self.climb(guess, warp) for guess in guesses), key=_value)
+            return self.climb(pilot.plain(), warp).hyperparameters
+        best = min((self.climb(guess, warp) for guess in self._guesses()), key=_value)
         return self._as_noise(best.hyperparameters)
+
+    def bent(self, shared: Warp) -> Mode:
+        """`plain` with a warp of its own, which may start from the `shared` one.
+
+        Many runs give only the estimate from some of them.
+        """
+        if pilot := self._pilot():
+            return pilot.bent(shared)
+        none = replace(shared, strength=0 * shared.strength)
+        starts = zip(self._guesses(), (shared, none), strict=True)
+        best = min((self.climb(guess, warp) for guess, warp in starts), key=_value)
+        best = self.climb(best.hyperparameters, best.warp, REFINEMENT, bend=True)
+        found = replace(self, inputs=best.warp(self.inputs))._as_noise(best.hyperparameters)
+        return best._replace(hyperparameters=found)
 
     def rich(self) -> Mode:
         """Curvature and warps too, and a shear if it gains more than chance would."""
@@ -109,9 +122,9 @@ class Search:
             value, gradient, of_inputs = objective(vector[:size], inputs, self.outputs, shares)
             penalty, pull = _penalty(vector[:size], n, d)
             value, gradient = total * value + penalty, total * gradient + pull
+            value += 0.5 * moved.strength @ moved.strength / _WARP_SD**2
             if bend:
                 of_warp = total * np.sum(of_inputs * moved.in_strength(self.inputs), axis=0)
-                value += 0.5 * np.sum(moved.strength**2) / _WARP_SD**2
                 gradient = np.append(gradient, of_warp + moved.strength / _WARP_SD**2)
             return value / unit, gradient * steps / unit
 
@@ -129,6 +142,10 @@ class Search:
         vector *= steps
         moved = replace(warp, strength=vector[size:]) if bend else warp
         return Mode(vector[:size], moved, value * unit)
+
+    def _guesses(self) -> list[Floats]:
+        d = self.inputs.shape[1]
+        return [np.log([*[scale / math.sqrt(d)] * d, nugget, 1.0]) for scale, nugget in _STARTS]
 
     def _as_noise(self, found: Floats) -> Floats:
         """Plain hyperparameters that call it noise, if `found` has a signal that no runs share.

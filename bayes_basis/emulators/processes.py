@@ -34,6 +34,8 @@ class Process(NamedTuple):
         leaves the variance to another process, and spares the n² operations that it would take.
     reach
         The variance, over σ², beyond which left-out runs no longer vouch for it.
+    warp
+        Of the inputs, if there is one.
     """
 
     hyperparameters: Floats
@@ -41,6 +43,7 @@ class Process(NamedTuple):
     shares: Floats
     variance: Floats
     reach: float = np.inf
+    warp: Warp | None = None
 
     @classmethod
     def alone(cls, hyperparameters: Floats, column: int, variance: float) -> "Process":
@@ -50,7 +53,7 @@ class Process(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Processes(Regression):
-    """Each column of `outputs` is a weighted mean of some `parts`, on warped inputs.
+    """Each column of `outputs` is a weighted mean of some `parts`.
 
     Attributes
     ----------
@@ -60,14 +63,12 @@ class Processes(Regression):
 
     inputs: Floats
     outputs: Floats
-    warp: Warp
     parts: tuple[Process, ...]
     variance_runs: Ints | None = None
 
     @classmethod
-    def of(cls, inputs: Floats, outputs: Floats, parts: list[Process], warp: Warp | None) -> Self:
-        ones = np.ones(outputs.shape[1])
-        return cls(ones, inputs, outputs, warp or Warp.none(inputs), tuple(parts))
+    def of(cls, inputs: Floats, outputs: Floats, parts: list[Process]) -> Self:
+        return cls(np.ones(outputs.shape[1]), inputs, outputs, tuple(parts))
 
     @property
     def has_gradients(self) -> bool:
@@ -84,39 +85,39 @@ class Processes(Regression):
         return failed
 
     def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
-        return self.kernel.moments(self.warp(inputs))
+        return self.kernel.moments(inputs)
 
     def means(self, inputs: Floats) -> Floats:
-        return self.kernel.means(self.warp(inputs))
+        return self.kernel.means(inputs)
 
     def quadratic(
         self, misfit: Misfit, order: Ints, inputs: Floats, stop: float, added: Floats | float = 0.0
     ) -> Floats:
         kernel = self.kernel._replace(added=self.kernel.added + added)
-        return kernel.quadratic(misfit, order, self.warp(inputs), stop)
+        return kernel.quadratic(misfit, order, inputs, stop)
 
     def covariance(self, inputs: Floats, weights: Floats | None = None) -> Floats:
-        table, points = term_variances(self.kernel), self.warp(inputs)
+        table, points = term_variances(self.kernel), _plain(inputs)
         table = table[:, used := np.flatnonzero(table.any(axis=0))]
         parts = [relative_covariance(self.kernel, g, points)[0] for g in used.tolist()]
         return np.tensordot(table if weights is None else weights @ table, parts, 1)
 
     def covariance_gradients(self, inputs: Floats) -> tuple[Floats, Floats]:
-        kernel, points, table = self.kernel, self.warp(inputs), term_variances(self.kernel)
+        kernel, points, table = self.kernel, _plain(inputs), term_variances(self.kernel)
         table = table[:, used := np.flatnonzero(table.any(axis=0))]
         pairs = [relative_covariance(kernel, g, points, slopes=True) for g in used.tolist()]
         covariance, gradient = (np.tensordot(table, part, 1) for part in zip(*pairs, strict=True))
-        return covariance, gradient * self.warp.slopes(inputs[0])
+        return covariance, gradient
 
     def gradients(self, inputs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         pieces = [moments_and_gradients(self.kernel, x) for x in self._batches(inputs)]
         parts = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
-        (mean, variance, of_mean, of_variance), slopes = parts, self.warp.slopes(inputs)[:, None]
-        return mean, variance, of_mean * slopes, of_variance * slopes
+        mean, variance, of_mean, of_variance = parts
+        return mean, variance, of_mean, of_variance
 
     def slopes(self, inputs: Floats) -> Floats:
         pieces = [mean_slopes(self.kernel, x) for x in self._batches(inputs)]
-        return np.concatenate(pieces) * self.warp.slopes(inputs)[:, None]
+        return np.concatenate(pieces)
 
     def noise(self) -> Floats:
         return term_variances(self.kernel) @ self.kernel.nugget
@@ -147,13 +148,15 @@ class Processes(Regression):
     @cached_property
     def kernel(self) -> Kernel:
         """The arrays that compiled code reads."""
-        (n, d), parts, inputs = self.inputs.shape, self.parts, self.warp(self.inputs)
+        (n, d), parts = self.inputs.shape, self.parts
+        warps = [part.warp or Warp.none(self.inputs) for part in parts]
         size, settings = n + 1 + d, [unpack(part.hyperparameters, d) for part in parts]
         last = np.arange(n) if self.variance_runs is None else self.variance_runs
         m, order = len(last), np.r_[np.delete(np.arange(n), last), last, n:size]
         columns = np.concatenate([part.columns for part in parts], dtype=np.intp)
         first = np.cumsum([0, *(len(part.columns) for part in parts)])
         kernel = Kernel(
+            warps=np.array([each.table for each in warps]),
             metric=np.array([each.metric for each in settings]),
             anchors=np.ones((len(parts), n, d + 2)),
             triangle=np.zeros((len(parts), m + 1 + d, m + 1 + d)),
@@ -169,7 +172,8 @@ class Processes(Regression):
         )
 
         def fill(g: int) -> None:
-            part, points, weights = parts[g], inputs[order[:n]] @ kernel.metric[g], self._weights[g]
+            part, inputs, weights = parts[g], warps[g](self.inputs), self._weights[g]
+            points = inputs[order[:n]] @ kernel.metric[g]
             kernel.anchors[g, :, :d], kernel.anchors[g, :, -1] = -2 * points, np.sum(points**2, 1)
             outputs, fit = self.outputs.T[part.columns].copy(), None
             if weights is None:
@@ -188,6 +192,11 @@ class Processes(Regression):
         return kernel
 
     def _batches(self, inputs: Floats) -> list[Floats]:
-        """Warped inputs, in pieces whose features' gradients take little memory."""
-        points = self.warp(inputs)
+        """The inputs, in pieces whose features' gradients take little memory."""
+        points = _plain(inputs)
         return [points[part] for part in batches(len(points), self.inputs.size, 2**19)] or [points]
+
+
+def _plain(inputs: Floats) -> Floats:
+    """The one kind of array that the compiled code is built for."""
+    return np.require(inputs, float, ["C", "W"])

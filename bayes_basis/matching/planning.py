@@ -57,17 +57,17 @@ def _pools(
 ) -> list[Floats]:
     """Candidates from the posterior with a margin, from its core, and from the whole domain."""
     search = problem.search(domain, rng, 2, size, predictor)
-    softer = search.unit[np.searchsorted(search.strengths, _SOFTER)]
-    core = search.unit[-1, 1::2]
+    wide = [search.unit[-1, 0::2], search.unit[np.searchsorted(search.strengths, _SOFTER), 1::2]]
     if beyond_runs(problem.misfits, problem.emulator.basis.subspace.scores).any():
         # The posterior then goes wherever the variance is largest. With a constant variance, it
-        # goes where the emulator's mean comes closest.
-        inputs = domain.space.inputs(domain.space.from_unit(core), problem.controls[0])
+        # goes where the emulator's mean comes closest, and the way there is the margin.
+        inputs = domain.space.inputs(domain.space.from_unit(search.unit[-1]), problem.controls[0])
         usual = np.median(predictor.moments(inputs)[1], axis=0)
         steady = Widened(np.full(len(usual), 1e-9), predictor, 1e9 * usual / 4)
-        core = problem.search(domain, rng, 1, size // 2, steady).unit[-1]
-    wide = np.vstack([search.unit[-1, 0::2], softer[1::2]])
-    return [wide, core, domain.population(size // 2, rng)]
+        search = problem.search(domain, rng, 1, size, steady)
+        stages = np.linspace(0, len(search.unit) - 1, 4).round().astype(int)[1:]
+        wide = [search.unit[stage, k::3] for k, stage in enumerate(stages)]
+    return [np.vstack(wide), search.unit[-1, 1::2], domain.population(size // 2, rng)]
 
 
 def _closeness(points: Floats, typical: Bools | slice = slice(None)) -> Floats:

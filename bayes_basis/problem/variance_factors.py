@@ -16,30 +16,20 @@ from bayes_basis._compiled import compiled
 from bayes_basis._types import Bools, Floats
 from bayes_basis.basis import Misfit
 from bayes_basis.basis.theorem import differentiate
+from bayes_basis.emulators.beyond import IF_PERFECT, gaps_beyond, most_doubt
 
-_CEILING_IF_PERFECT, _CEILING_IF_UNSKILLED = 4.0, 400.0  # twice the sd, and twenty times
 _AMONG_RUNS = 30.0  # among the runs, twice the sd is allowed once a tenth is unexplained
 
 
 def beyond_runs(misfits: Sequence[Misfit], scores: Floats) -> Bools:
     """Along which vectors z lies beyond every run's `scores`, by more than its errors explain."""
-    beyond = np.zeros(scores.shape[1], bool)
-    for misfit in misfits:
-        inverse = np.linalg.pinv(misfit.loadings)
-        wanted, sd = inverse @ misfit.target, np.linalg.norm(inverse, axis=1)
-        beyond |= np.maximum(scores.min(axis=0) - wanted, wanted - scores.max(axis=0)) > 2 * sd
-    return beyond
+    return np.asarray(sum(gaps_beyond(each.loadings, each.target, scores) for each in misfits)) > 0
 
 
 def ceilings(misfits: Sequence[Misfit], scores: Floats, skill: Floats) -> Floats:
     """The largest factor for each coefficient."""
-    unexplained = (1 - skill).clip(0, 1)
-    among = np.minimum(1 + _AMONG_RUNS * unexplained, _CEILING_IF_PERFECT)
-    # A coefficient may look well emulated through what it shares with the others.
-    correlations = np.atleast_2d(np.corrcoef(scores.T))
-    own = unexplained * np.linalg.pinv(np.nan_to_num(correlations), hermitian=True).diagonal()
-    beyond = _CEILING_IF_PERFECT + _CEILING_IF_UNSKILLED * own.clip(unexplained, 1)
-    return np.where(beyond_runs(misfits, scores), beyond, among)
+    among = np.minimum(1 + _AMONG_RUNS * (1 - skill).clip(0, 1), IF_PERFECT)
+    return np.where(beyond_runs(misfits, scores), most_doubt(scores, skill), among)
 
 
 def fit_factors(

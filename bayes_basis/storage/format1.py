@@ -51,7 +51,7 @@ def _processes(kernel: Any, inputs: Floats, outputs: Floats) -> Processes:
     constant = constant_variance(inputs.shape[1])  # Fits that failed are known by these numbers.
     found[np.isclose(found[:, :-1], constant[:-1]).all(axis=1)] = constant
     parts = map(Process.alone, found, range(len(found)), kernel.variance)
-    return Processes.of(inputs, outputs, list(parts), None)
+    return Processes.of(inputs, outputs, list(parts))
 
 
 def _trend_precision(triangle: Floats, inputs: Floats) -> float:

@@ -175,11 +175,12 @@ RECORDS = {
     "Basis": Record(Basis, "ensemble span subspace rotated"),
     "Warp": Record(Warp, "strength[input] lower[input] upper[input]"),
     "Process": Record(
-        Process, "hyperparameters[hyperparameter] columns[term] shares[term] variance[term] reach"
+        Process,
+        "hyperparameters[hyperparameter] columns[term] shares[term] variance[term] reach warp",
     ),
     "Processes": Record(
         Processes,
-        "variance[vector] inputs[run,input] outputs[run,vector] warp parts variance_runs[variance_run]",
+        "variance[vector] inputs[run,input] outputs[run,vector] parts variance_runs[variance_run]",
     ),
     "Widened": Record(Widened, "variance[vector] predictor added[vector]"),
     "Fold": Record(

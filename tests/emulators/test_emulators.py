@@ -173,7 +173,7 @@ def test_each_cell_is_an_ordinary_process_whether_or_not_triangles_are_kept(shar
     processes = emulator.processes
     settings = np.broadcast_to(processes.settings, (len(S), 4))
     parts = [*map(Process.alone, settings, range(len(S)), processes.variance)]
-    expected = Processes.of(ENSEMBLE.inputs, ENSEMBLE.matrix, parts, None).moments(inputs)
+    expected = Processes.of(ENSEMBLE.inputs, ENSEMBLE.matrix, parts).moments(inputs)
     mean, variance = emulator.field_moments(inputs, np.array([7, 2]))
     np.testing.assert_allclose(mean, expected[0][:, [7, 2]], atol=1e-5)
     np.testing.assert_allclose(variance, expected[1][:, [7, 2]], rtol=1e-6, atol=1e-11)

@@ -31,10 +31,12 @@ def assert_honest(emulator, points):
 def test_one_process_can_give_every_variance(case, monkeypatch, tmp_path):
     ensemble, observations, points = case
     monkeypatch.setattr("bayes_basis.emulators.gaussian_process._MANY_RUNS", 100)
+    monkeypatch.setattr("bayes_basis.emulators.gaussian_process._VARIANCE_RUNS", 60)
     bb.save(bb.fit_emulator(ensemble, observations), tmp_path / "emulator.nc")
     emulator = bb.load(tmp_path / "emulator.nc")
     predictor, inputs = emulator.predictor, ensemble.space.inputs(points.to_numpy()[:3])
     assert [part.variance.any() for part in predictor.parts][:2] == [True, False]
+    assert len(predictor.variance_runs) == 60
     assert_honest(emulator, points)
     mean, variance, *slopes = predictor.gradients(inputs)
     np.testing.assert_allclose(predictor.moments(inputs), (mean, variance), rtol=1e-3)

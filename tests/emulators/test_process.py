@@ -23,16 +23,20 @@ def random_hyperparameters(rng, d, rich):
 
 
 def random_blend(seed, n, d):
-    """Three coefficients on a shared process, and a plain one that serves the second too."""
+    """Three coefficients on a shared process, and a plain one that serves the second too.
+
+    Each has its own warp. In every other blend, only some of the runs give the variance.
+    """
     rng = np.random.default_rng(seed)
     inputs, outputs = rng.uniform(-0.5, 0.5, (n, d)), rng.normal(size=(n, 3))
     shared, own = (random_hyperparameters(rng, d, rich) for rich in (True, False))
-    parts = [
-        Process(shared, np.arange(3), np.array([1, 0.3, 1]), rng.uniform(1, 2, 3), 0.2),
-        Process(own, np.array([1]), np.array([0.7]), np.array([0.5])),
-    ]
-    warp = replace(Warp.none(inputs), strength=rng.normal(0, 1, d))
-    return Processes.of(inputs, outputs, parts, warp).scaled(rng.uniform(1, 2, 3)), rng
+    warps = [replace(Warp.none(inputs), strength=rng.normal(0, 1, d)) for _ in range(2)]
+    parts = (
+        Process(shared, np.arange(3), np.array([1, 0.3, 1]), rng.uniform(1, 2, 3), 0.2, warps[0]),
+        Process(own, np.array([1]), np.array([0.7]), np.array([0.5]), warp=warps[1]),
+    )
+    some = np.sort(rng.permutation(n)[:6]) if rng.random() < 0.5 else None
+    return Processes(rng.uniform(1, 2, 3), inputs, outputs, parts, some), rng
 
 
 def dense(hyperparameters, x, y, points):
@@ -59,11 +63,14 @@ def dense(hyperparameters, x, y, points):
 @cases
 def test_moments_and_joint_covariance(seed, n, d):
     blend, rng = random_blend(seed, n, d)
-    points, w = rng.uniform(-0.5, 0.5, (300, d)), blend.warp.strength
-    runs, warped = (np.log1p(np.expm1(w) * (x + 0.5)) / w - 0.5 for x in (blend.inputs, points))
+    points = rng.uniform(-0.5, 0.5, (300, d))
+    some = slice(None) if blend.variance_runs is None else blend.variance_runs
     mean, covariance = np.zeros((300, 3)), np.zeros((3, 300, 300))
     for part in blend.parts:
-        m, c = dense(part.hyperparameters, runs, blend.outputs[:, part.columns], warped)
+        w, outputs = part.warp.strength, blend.outputs[:, part.columns]
+        runs, warped = (np.log1p(np.expm1(w) * (x + 0.5)) / w - 0.5 for x in (blend.inputs, points))
+        m = dense(part.hyperparameters, runs, outputs, warped)[0]
+        c = dense(part.hyperparameters, runs[some], outputs[some], warped)[1]
         root = np.sqrt(1 + 1 / (part.reach / c.diagonal() + 0.01))
         mean[:, part.columns] += m * part.shares
         covariance[part.columns] += np.multiply.outer(part.variance, c * np.outer(root, root))
@@ -126,7 +133,7 @@ def test_leaving_groups_out_is_refitting_without_them(seed, n, d):
 @cases
 def test_gradients_of_the_objective_in_the_hyperparameters_and_the_warp(seed, n, d):
     blend, rng = random_blend(seed, n, d)
-    setting, warp = blend.parts[seed % 2].hyperparameters, blend.warp
+    setting, warp = blend.parts[seed % 2].hyperparameters, blend.parts[seed % 2].warp
     outputs, shares = blend.outputs.T.copy(), rng.dirichlet(np.ones(3))
 
     def value(step):

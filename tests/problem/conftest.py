@@ -70,7 +70,7 @@ def dense_moments(problem, values, errors=None, beta=1.0):
         rows = aligned.observe(span.combine(np.eye(len(span))))
         root, lower = subspace.near_root(rows), np.linalg.cholesky(w)
         _, spread, axes = np.linalg.svd(np.linalg.solve(lower, rows.T).T, full_matrices=False)
-        inside = axes[spread > 1e-13 * spread[0]] @ lower.T
+        inside = axes[spread > 1e-11 * spread[0]] @ lower.T
         trace = np.sum(np.linalg.solve(lower, root.T) ** 2)
         outside = (
             (problem.discrepancy or problem.corrections).outside[e]

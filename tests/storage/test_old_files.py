@@ -77,7 +77,7 @@ def test_the_variance_of_the_trend_is_recovered(log_nugget, log_trend):
     inputs, points = rng.random((2, 40, 3)) - 0.5
     outputs = np.sin(inputs @ [[3.0], [1.0], [0.2]])
     hyperparameters = np.array([[0.5, -1.0, -3.0, log_nugget, log_trend]])
-    fitted = Processes.of(inputs, outputs, [Process.alone(hyperparameters[0], 0, 1.0)], None)
+    fitted = Processes.of(inputs, outputs, [Process.alone(hyperparameters[0], 0, 1.0)])
     packed = SimpleNamespace(**fitted.kernel._asdict(), scale=np.exp(hyperparameters[:, :3]))
     found = _processes(packed, inputs, outputs).moments(points)
     np.testing.assert_allclose(found, fitted.moments(points), rtol=1e-6)

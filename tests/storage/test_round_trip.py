@@ -132,7 +132,7 @@ def test_xarray_finds_each_part_under_its_name(chain, tmp_path, engine):
     assert tree["waves/3/emulator/ensemble"].same_as == "/waves/2/problem/emulator/ensemble"
     groups = {node.path: node for node in tree.subtree}
     assert sum(HEAT in node and "run" in node[HEAT].dims for node in groups.values()) == 2
-    assert set(stored["predictor"]) == {"variance", "inputs", "outputs", "warp", "parts"}
+    assert set(stored["predictor"]) == {"variance", "inputs", "outputs", "parts"}
 
 
 def test_names_that_clash_or_that_netcdf_refuses(again):
