@@ -81,7 +81,7 @@ def fit_emulator(
     stochastic
         True emulates a mean and a noise that varies with the parameters, and predicts one
         realisation. "auto" does so if replicates differ, or if runs are clearly predicted better
-        that way; it needs 50 runs, at most 400 cells, and no other option.
+        that way; it needs 50 runs, at most 400 cells and 25 inputs, and no other option.
     regressor
         A scikit-learn regressor, or any `Regressor`, in place of the Gaussian processes. Its error
         is measured by cross-validation.

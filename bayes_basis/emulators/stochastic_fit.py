@@ -25,6 +25,7 @@ from bayes_basis.emulators.stochastic import StochasticEmulator
 
 MAX_NOISY_CELLS = 400  # that each get a mean and a noise of their own: a year of days
 _FEWEST_RUNS = 50  # from which a noise that varies can be told unasked
+_MOST_INPUTS = 25  # for a hundred knots to follow the mean, so that what is left is noise
 _SLIGHT = 1e-3  # of the runs' variance: less noise is better left to the usual process's nugget
 _PILOT_CELLS, _PILOT_RUNS = 8, 150  # on which unreplicated runs are tested for noise
 _NOISY = 0.25  # the least share of the nugget; noise usually gives over two thirds
@@ -55,6 +56,8 @@ def noise_varies(usual: Emulator) -> bool:
     """
     ensemble, n = usual.ensemble, usual.ensemble.n_runs
     if not _is_modest(ensemble) or len(np.unique(ensemble.inputs, axis=0)) < n:
+        return False
+    if ensemble.inputs.shape[1] > _MOST_INPUTS:
         return False
     if usual.mean_variance.sum() < _SLIGHT * usual.basis.subspace.scores.var(axis=0).sum():
         return False

@@ -145,7 +145,7 @@ class Conditioner:
         factors: Sequence[Factor],
         rng: np.random.Generator,
     ) -> tuple[Floats, Floats | float]:
-        """μ + Γc + ε at every cell, and o at the observed ones."""
+        """μ + Γc + ε at every cell, with o at the unobserved ones. Then o as observed."""
         process, e, basis = self.process, self.experiment, self.process.emulator.basis
         noises = [
             self._noise(alignment, values[i], factor, errors, len(rows) * (i == e), rng)
@@ -167,6 +167,11 @@ class Conditioner:
         variance = process.outside_variance(e, geometry) if geometry.n_outside else 0.0
         if not (share := variance / (1 + variance)):
             return simulator, 0.0
+        if (hidden := self.alignment.unobserved).any():
+            # The observations say nothing of o there, so it is drawn in the likeness of ε.
+            drawn = rng.standard_normal(drawn.shape) * subspace.near_factors
+            weights = subspace.on_fields(0 * coefficients, drawn * process.outside[e] ** 0.5)
+            simulator[:, hidden] += basis.span.combine(weights)[:, hidden]
         anomaly = z - self.alignment.observe(basis.span.mean)
         spanned = (share * observed + share**0.5 * inside) @ np.linalg.pinv(geometry.rows)
         outside = share * anomaly + share**0.5 * draws

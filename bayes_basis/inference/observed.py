@@ -13,6 +13,7 @@ from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.unknowns import Unknowns
 from bayes_basis.matching import NROY
 from bayes_basis.problem import Domain, Problem
+from bayes_basis.problem.likelihood import Likelihood
 from bayes_basis.problem.problem import basis_emulator, check_arguments
 
 MAX_JOINT = 2000  # experiments × vectors
@@ -26,10 +27,14 @@ class ObservedFields:
     ----------
     observations
         As the user gave them. In `problem`, priors stand in for variables of the user's model.
+    sample
+        Parameter values from the posterior. If given, the density is a cheaper one, under
+        which no probability differs by more than 0.02.
     """
 
     problem: Problem
     observations: Observations
+    sample: Floats | None = None
 
     @classmethod
     def of(
@@ -69,6 +74,11 @@ class ObservedFields:
         return Unknowns.of(self.observations)
 
     @cached_property
+    def likelihood(self) -> Likelihood:
+        exact = self.problem.likelihood
+        return exact if self.sample is None else exact.condensed(self.sample)
+
+    @cached_property
     def process(self) -> FieldProcess:
         return FieldProcess.of_problem(self.problem)
 
@@ -79,20 +89,20 @@ class ObservedFields:
 
     @property
     def has_gradient(self) -> bool:
-        return self.problem.likelihood.has_gradient
+        return self.likelihood.has_gradient
 
     def log_likelihood(self, rows: Floats) -> Floats:
         """log p(z | row), which is −∞ where the emulator cannot be evaluated."""
         result, sound = np.full(len(rows), -np.inf), self._sound(rows)
         if sound.any():
-            result[sound] = self.problem.likelihood(*self._split(rows[sound]))
+            result[sound] = self.likelihood(*self._split(rows[sound]))
         return result
 
     def with_gradient(self, rows: Floats) -> tuple[Floats, Floats]:
         """`log_likelihood` and its gradient."""
         result, slopes, sound = np.full(len(rows), -np.inf), np.zeros(rows.shape), self._sound(rows)
         if sound.any():
-            likelihood, spread = self.problem.likelihood, np.eye(len(self.unknowns.sources))
+            likelihood, spread = self.likelihood, np.eye(len(self.unknowns.sources))
             result[sound], by_values, by_errors = likelihood.with_gradient(
                 *self._split(rows[sound])
             )
@@ -101,7 +111,7 @@ class ObservedFields:
 
     @cached_property
     def _columns(self) -> np.ndarray:
-        return self.unknowns.columns(self.problem.likelihood.unknowns)
+        return self.unknowns.columns(self.likelihood.unknowns)
 
     def _split(self, rows: Floats) -> tuple[Floats, Floats]:
         d = len(self.problem.space.names)

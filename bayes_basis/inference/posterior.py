@@ -1,5 +1,8 @@
 """The posterior of one set of observations, in the normal scores of the priors' quantiles."""
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
@@ -67,6 +70,11 @@ class Posterior(Target):
     def log_density(self, points: Floats) -> Floats:
         return self.observed.log_likelihood(self.rows(points)) - 0.5 * np.sum(points**2, axis=1)
 
+    def cheaper(self, points: Floats) -> "Posterior":
+        observed, other = replace(self.observed, sample=self.rows(points)[:, : self.d]), copy(self)
+        other.observed = observed
+        return self if observed.likelihood is self.observed.likelihood else other
+
     def with_gradient(self, points: Floats) -> tuple[Floats, Floats]:
         """The gradient treats each value as a function of its own score alone.
 
@@ -93,8 +101,8 @@ class Posterior(Target):
         return self._named(rows)
 
     def log_likelihood(self, chains: Chains) -> Floats:
-        """log p(z | each draw), from the sampler's own densities if it has them."""
-        if chains.densities is None:
+        """log p(z | each draw), from the sampler's own densities if they are exact."""
+        if chains.densities is None or chains.target is not self:
             return self.observed.log_likelihood(self.rows(chains.flat))
         return chains.densities.ravel() + 0.5 * np.sum(chains.flat**2, axis=1)
 

@@ -1,8 +1,8 @@
 """`Likelihood`: the one density that matching, searches and samplers all use."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from bayes_basis._batches import batches
 from bayes_basis._types import Floats, Ints
 from bayes_basis.emulators.predictors import Predictor
 from bayes_basis.parameters import ParameterSpace
+from bayes_basis.problem.condensing import condensed
 from bayes_basis.problem.mixture import Mixture, Slopes
 
 
@@ -106,6 +107,18 @@ class Likelihood:
             total += slopes.variance.ravel() @ variance_slope.reshape(-1, width)
             result[p], by_inputs[p], by_errors[p] = slopes.value, total[which], chain(slopes)
         return result, by_inputs * stretch, by_errors
+
+    def condensed(self, sample: Floats) -> Self:
+        """With fewer nodes, and nearly the same posterior, of which this is a `sample`."""
+        if not isinstance(self.errors, KnownErrors) or len(self.errors.mixture.bands) == 1:
+            return self
+        some = sample[
+            batches(len(sample), len(self.predictor.variance) * len(self.controls) ** 2)[0]
+        ]
+        mixture = condensed(self.errors.mixture, *self.moments(some))
+        return (
+            self if mixture is self.errors.mixture else replace(self, errors=KnownErrors(mixture))
+        )
 
     def tempered(self, values: Floats, errors: Floats | None = None) -> Callable[[float], Floats]:
         """The log density as a function of β, where the errors' covariance is divided by β.

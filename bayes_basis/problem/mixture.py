@@ -55,6 +55,11 @@ class Mixture(NamedTuple):
         weights = np.zeros(len(nodes)) if log_weights is None else np.array(log_weights, float)
         return cls(loadings, targets, factors[0], errors, normalisers, bands, weights)
 
+    def take(self, nodes: Ints) -> Self:
+        """Some of the nodes."""
+        parts = self._asdict().items()
+        return self._replace(**{k: each[nodes] for k, each in parts if k != "variance_factors"})
+
     def terms(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """I(x) − R and log|S|, both (points, nodes)."""
         if variance.ndim == 2 and self.bands.max() > _FULL_BAND:

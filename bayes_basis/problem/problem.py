@@ -24,7 +24,7 @@ from bayes_basis.problem.coverage import check_levels
 from bayes_basis.problem.diagnosis import empty_space, reachable
 from bayes_basis.problem.discrepancy.evidence import Evidence
 from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
-from bayes_basis.problem.discrepancy.learning import Learning, fit_errors
+from bayes_basis.problem.discrepancy.learning import Learning, fit_errors, strained_belief
 from bayes_basis.problem.discrepancy.stating import checked_alternatives
 from bayes_basis.problem.domain import POPULATION, Domain, Restriction
 from bayes_basis.problem.error_fit import ErrorFit
@@ -136,10 +136,18 @@ class Problem:
         rng: np.random.Generator,
     ) -> Self:
         """`of`, where the discrepancy is stated: check it, and then search."""
-        errors = fit_errors(emulator, observations)
-        alternatives = checked_alternatives(emulator, observations, errors, bound)
-        problem = cls.fit(observations.fix(errors.values), alternatives, domain, rng)
-        return replace(problem, error_fit=errors if errors.names else None)
+
+        def under(errors: ErrorFit) -> Self:
+            alternatives = checked_alternatives(emulator, observations, errors, bound)
+            problem = cls.fit(observations.fix(errors.values), alternatives, domain, rng)
+            return replace(problem, error_fit=errors if errors.names else None)
+
+        problem = under(errors := fit_errors(emulator, observations))
+        if not errors.names:
+            return problem
+        # That fit left the coefficients free. The errors must also cover what no parameters reach.
+        belief = strained_belief(problem.best_fits, joined(problem.misfits), problem._moments_at)
+        return under(fit_errors(emulator, observations, errors, belief)) if belief else problem
 
     @classmethod
     def _learned(
@@ -155,13 +163,8 @@ class Problem:
             learning = Learning.start(emulator, observations)
             errors, first = learning.errors, learning.evidence.widened(learning.first)
             draft = cls.fit(observations.fix(errors.values), [first], domain, rng)
-
-            def moments(unit: Floats) -> tuple[Floats, Floats]:
-                values = draft.space.from_unit(unit)
-                mean, variance = draft.likelihood.moments(values, independent=True)
-                return mean, variance * joined(draft.misfits).variance_factors
-
-            learned = learning.finish(draft.best_fits, domain.population(POPULATION, rng), moments)
+            prior = domain.population(POPULATION, rng)
+            learned = learning.finish(draft.best_fits, prior, draft._moments_at)
         experiments = learned.experiments
         # The family only approximates a real bias, so a modest excess is no reason to refuse.
         gross = any(each.null.reconstruction_ratio(each.geometry) > _GROSS for each in experiments)
@@ -352,6 +355,11 @@ class Problem:
         if (best := domain.nearest_miss(rule, self.best_fits, rng)) is not None:
             raise empty_space(rule, self.alternatives[0], bound, self.space.from_unit(best))
         return rule
+
+    def _moments_at(self, unit: Floats) -> tuple[Floats, Floats]:
+        """The coefficients' means and variances at prior quantiles, with the variance factors."""
+        mean, variance = self.likelihood.moments(self.space.from_unit(unit), independent=True)
+        return mean, variance * joined(self.misfits).variance_factors
 
     def _columns(self, points: Points) -> tuple[Floats, Floats]:
         """The parameters and the learned errors at each point."""

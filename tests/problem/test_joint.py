@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bayes_basis.basis import Misfit
+from bayes_basis.problem.condensing import condensed
 from bayes_basis.problem.mixture import Mixture
 
 
@@ -29,11 +30,25 @@ def test_many_experiments_give_the_dense_terms_whether_or_not_h_is_singular(rank
         assert log_det[p, j] == pytest.approx(np.linalg.slogdet(total)[1], rel=1e-7)
 
 
-def test_a_tile_of_points_gives_the_dense_terms():
-    rng, q = np.random.default_rng(0), 9
-    h, target, factors = np.tril(rng.standard_normal((q, q))), rng.standard_normal(q), rng.random(q)
-    mean, variance = rng.standard_normal((45, q)), rng.lognormal(0, 3, (45, q))
+@pytest.mark.parametrize(("q", "blocks"), [(9, 1), (4, 3), (130, 1)])
+def test_batches_of_points_give_the_dense_terms(q, blocks):
+    rng, size = np.random.default_rng(0), q * blocks
+    h = np.kron(np.eye(blocks), np.tril(rng.standard_normal((q, q))) + 9 * np.eye(q))
+    target, factors = rng.standard_normal(size), rng.random(size)
+    mean, variance = rng.standard_normal((75, size)), rng.lognormal(0, 3, (75, size))
     found = Mixture.of([Misfit(h, target, factors, 0.0, 0.0, q)]).terms(mean, variance)
-    total, gaps = np.eye(q) + h * (variance * factors)[:, None] @ h.T, target - mean @ h.T
+    total, gaps = np.eye(size) + h * (variance * factors)[:, None] @ h.T, target - mean @ h.T
     quadratic = np.sum(gaps * np.linalg.solve(total, gaps[..., None])[..., 0], axis=1)
     np.testing.assert_allclose(np.squeeze(found), [quadratic, np.linalg.slogdet(total)[1]])
+
+
+def test_fewer_nodes_keep_the_tails_of_a_scale_mixture():
+    rng, sds = np.random.default_rng(0), np.geomspace(1, 8, 17)
+    one, grid = np.ones(1), np.linspace(-60, 60, 4001)[:, None]
+    whole = Mixture.of([Misfit(one[None] / sd, 0 * one, one, 0, 2 * np.log(sd), 0) for sd in sds])
+    sample = rng.normal(0, rng.choice(sds, 1000))[:, None]
+    few = condensed(whole, sample, 0 * sample)
+    found = np.exp(few.log_density(grid, 0 * grid))
+    exact = np.sum(np.exp(-0.5 * (grid / sds) ** 2) / sds, axis=1)
+    assert len(few.bands) <= 8
+    assert np.abs(found / found.sum() - exact / exact.sum()).sum() / 2 < 0.02

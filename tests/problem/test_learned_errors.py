@@ -56,3 +56,16 @@ def test_eight_terms_have_the_dense_density(simulate, dense):
     for logs in best.mode + best.sd * rng.standard_normal((4, 8)):
         found = problem.likelihood(TRUTH[None], np.exp(logs)[None])
         assert found == pytest.approx(dense(problem, TRUTH, best.named(logs)), abs=0.02)
+
+
+def test_a_stated_sd_covers_what_no_parameters_in_the_prior_can_reach():
+    priors = {"a": (0, 1), "b": (0, 1)}
+    design, time = bb.design(priors, 20, random_seed=0), np.linspace(0, 1, 40)
+    outputs = np.outer(design["a"], np.cos(3 * time)) + np.outer(design["b"], time)
+    runs = bb.Ensemble(design, xr.DataArray(outputs, {"time": time}, ["run", "time"]), priors)
+    z = 1.5 * np.cos(3 * time) + 0.5 * time + np.random.default_rng(0).normal(0, 0.01, 40)
+    bias = bb.cov.ExpQuad(sd=pm.HalfNormal.dist(0.5), lengthscale={"time": 0.4})
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.01), bias)
+    nroy = bb.history_match(bb.fit_emulator(runs, observations), observations)
+    assert 0.1 < nroy.problem.error_fit.values["discrepancy_sd"] < 1
+    assert nroy.contains({"a": 0.99, "b": 0.5}).all()

@@ -33,6 +33,10 @@ class Target(ABC):
     def variables(self, points: Floats) -> dict[str, np.ndarray]:
         """The values that users get, by name."""
 
+    def cheaper(self, points: Floats) -> "Target":
+        """A target that a sampler could not tell from this one, given a sample of it."""
+        return self
+
     def allows(self, points: Floats) -> Bools:
         """Whether each point is inside the wall."""
         return self.score(points, 1.0) <= 1

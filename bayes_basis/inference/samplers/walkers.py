@@ -21,8 +21,10 @@ _WALKERS = 1024  # in warm-up; enough to show a mode that has half a percent of 
 _MAX_ROUNDS, _SWEEPS = 40, 10  # of warm-up, and the most sweeps in one round
 _RENEWED = 1.0  # the `travel` after which the walkers have mostly forgotten where they were
 _EFFICIENT = 0.4  # share of effective proposals at which a better mixture would save little
+_SELDOM = 0.55  # acceptance under which a draw takes three proposals, so a cheaper target pays
 _COPIES = 3  # of each effective proposal, so that they count about as much as the walkers' paths
 _SLOW = 0.04  # travel a sweep, under which gradients are worth their cost
+_MANY, _UNEVEN = 25, 2.0  # dimensions, and an sd of the log weights, at which some walkers stick
 _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its component's shape
 _STRETCH = 32  # draws from each walker, or half in short runs: unmixed walkers then fail the checks
 _APART = 0.7  # travel between draws, at which about a third of them are effective
@@ -85,10 +87,11 @@ class Walkers:
         n, rng = len(self.points), self.rng
         moved, weights = self._propose(offered := self.mixture.draw(n, rng))
         self.acceptance, self._offer = float(moved.mean()), (offered, weights)
-        self.travel += self.acceptance
         if self.hamiltonian:
             self._leapfrog()
-        elif self.acceptance < 0.5:
+            return
+        self.travel += self.acceptance
+        if self.acceptance < 0.5:
             steps = np.minimum(self.step * rng.lognormal(0, 0.7, n), 1.0)
             moved, _ = self._propose(self.mixture.nudge(self.points, steps, rng))
             self.travel += np.mean(moved * (1 - np.sqrt(1 - steps**2)))
@@ -117,7 +120,7 @@ class Walkers:
         The mixture is judged by its fresh proposals, as it flatters the walkers it was fitted to.
         It also learns from them, as their weights show a neglected tail before walkers fill it.
         """
-        level, best, calm = np.nan, 0.0, 0.0
+        level, best, calm, exact = np.nan, 0.0, 0.0, self.target
         for number in progress(iter(range(_MAX_ROUNDS)), "Warming up"):
             visited: list[Floats] = []
             offers: list[tuple[Floats, Floats]] = []
@@ -134,13 +137,27 @@ class Walkers:
                 efficiency > _EFFICIENT or efficiency < 1.1 * best + 0.005,
                 max(best, efficiency),
             )
+            cheaper = exact.cheaper(self.points) if self.acceptance < _SELDOM else exact
+            if cheaper is not self.target:
+                self.target, self.densities = cheaper, cheaper.log_density(self.points)
             if number and learned and calm > 2 * _RENEWED:
                 break
             if number and self.pace < _SLOW:
                 self.hamiltonian = self.target.has_gradient
             pool = np.vstack([*visited[:: -1 - len(visited) // 5], weighted])
             self.mixture = StudentMixture.fit(pool, self.rng, self.mixture).widened()
+        stuck = self.target.size >= _MANY and self.log_weights.std() > _UNEVEN
+        if stuck and self.target.has_gradient and not self.hamiltonian:
+            self._free()
         self.adapting = False
+
+    def _free(self) -> None:
+        """Go on with Hamiltonian moves, and with fewer walkers, as the mixture needs no more."""
+        self.take(self.rng.permutation(len(self.points))[: _WALKERS // 8])
+        self.hamiltonian, self.travel = True, 0.0
+        for _ in progress(range(_SWEEPS), "Warming up"):
+            self.sweep()
+        self.pace, self.acceptance = self.travel / _SWEEPS, 0.0
 
     def _weighted(self, offered: Floats, logs: Floats) -> tuple[Floats, float]:
         """Proposals resampled towards the target, and the share of them that is effective.
@@ -200,7 +217,7 @@ class Walkers:
         """
         mixture, rng, points = self.mixture, self.rng, self.points
         chosen, leaps = mixture.assign(points, rng), min(int(np.ceil(1.3 / self.leap)), _MAX_LEAPS)
-        sizes = self.leap * rng.lognormal(0, 0.3, (len(points), 1))
+        sizes = self.leap * rng.lognormal(0, 0.4, (len(points), 1))
         momenta = rng.standard_normal(points.shape)
         odds = 0.5 * np.sum(momenta**2, axis=1) - mixture.log_share(points, chosen)
         for leap in range(leaps + 1):

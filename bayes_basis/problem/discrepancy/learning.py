@@ -141,7 +141,7 @@ class Learning:
         # Where the best fit only just passes, matching would keep a sliver around it.
         node, misfit, freedom = nodes[credible], misfits[credible], len(means[0]) - len(near.slopes)
         for _ in range(_WIDENINGS):
-            if quadratic(misfit).min() < chi2.isf(_STRAINED, max(freedom, 2)):
+            if _passes(quadratic(misfit), freedom):
                 break
             node = node if any(form.size for form in node) else nodes[order[-1]]
             misfit = evidence.misfit(node := tuple(f._replace(size=1.5 * f.size) for f in node))
@@ -165,21 +165,50 @@ class Learning:
         return learned
 
 
-def fit_errors(emulator: Emulator, observations: Observations) -> ErrorFit:
-    """The learned errors, whatever the parameters, with only the discrepancy that is stated."""
-    start = ErrorFit.at_medians(observations.unknowns())
+def strained_belief(fits: Floats, misfit: Misfit, moments: Moments) -> Belief | None:
+    """The coefficients at the best `fits`, unless those are as good as chance would have it."""
+    means, variances = moments(fits[-_POINTS:])
+    plain = Mixture.of([misfit._replace(variance_factors=np.ones(means.shape[1]))])
+    if _passes(plain.terms(means, variances)[0], means.shape[1] - fits.shape[1]):
+        return None
+    parts = (means - means.mean(axis=0)) / len(means) ** 0.5, np.diag(variances.mean(axis=0) ** 0.5)
+    return Belief(means.mean(axis=0), np.linalg.qr(np.vstack(parts), mode="r"))
+
+
+def _passes(quadratics: Floats, freedom: int) -> bool:
+    return bool(quadratics.min() < chi2.isf(_STRAINED, max(freedom, 2)))
+
+
+def fit_errors(
+    emulator: Emulator,
+    observations: Observations,
+    start: ErrorFit | None = None,
+    belief: Belief | None = None,
+) -> ErrorFit:
+    """The learned errors, with only the discrepancy that is stated. See `refit_errors`."""
+    start = start or ErrorFit.at_medians(observations.unknowns())
     if not start.names:
         return start
     evidence = Evidence.of(experiments_of(emulator, observations.fix(start.values)), ())
-    return refit_errors(experiments_of(emulator, observations), evidence, (), start)
+    return refit_errors(experiments_of(emulator, observations), evidence, (), start, belief)
 
 
 def refit_errors(
-    unfixed: Sequence[Experiment], evidence: Evidence, node: Node, start: ErrorFit
+    unfixed: Sequence[Experiment],
+    evidence: Evidence,
+    node: Node,
+    start: ErrorFit,
+    belief: Belief | None = None,
 ) -> ErrorFit:
-    """The learned errors, whatever the parameters, beside one `node` of the discrepancy."""
-    belief, at = Belief.of_runs(unfixed[0].emulator, len(unfixed)), evidence.reweigher(unfixed)
-    return start.improved(lambda values: belief.log_evidence(at(values).misfit(node)))
+    """The learned errors beside one `node` of the discrepancy.
+
+    With no `belief` about the coefficients, they are fitted whatever the parameters.
+    """
+    given, at = (
+        belief or Belief.of_runs(unfixed[0].emulator, len(unfixed)),
+        evidence.reweigher(unfixed),
+    )
+    return start.improved(lambda values: given.log_evidence(at(values).misfit(node)))
 
 
 def white_part(evidence: Evidence, white: Mapping[str, float]) -> dict[str, float]:
