@@ -15,7 +15,7 @@ from bayes_basis.search.spreading import completed
 
 _FIRST_BATCH, _LAST_BATCH = 2**13, 2**16
 _ENOUGH_HITS, _FEWEST_HITS = 400, 100
-_POPULATIONS, _POPULATION = 8, 600  # or 20 points for each dimension, if that is more
+_POPULATIONS, _POPULATION = 8, 600  # or 12 points for each dimension, if that is more
 _REJECTION_BUDGET, _TRIALS_EACH = 2e5, 100  # evaluations: about what Markov moves cost
 _SAMPLE_MOVES = 6  # after which a point is where it started one time in 400
 _EASY = 0.04  # a share at which rejection costs no more than Markov moves
@@ -128,7 +128,7 @@ class Region:
                 volume, mixed = found.volume * earlier.volume, found.mixed and earlier.mixed
                 found = Descent(found.unit, found.scores, volume, variance, mixed)
             if earlier is None or not earlier.volume or not found.volume:
-                found = descend(self.score, fill_cube(max(_POPULATION, 20 * d), d, rng), rng)
+                found = descend(self.score, fill_cube(max(_POPULATION, 12 * d), d, rng), rng)
             if self.hints is not None and len(self.hints):
                 found = completed(found, self.score, self.hints, rng)
             self._descents[number] = found

@@ -8,10 +8,9 @@ from bayes_basis.search.moves import move, resample
 from bayes_basis.search.populations import Descent, Score, inside
 
 _PROPOSALS = 8  # for each point that is wanted, as many of them fall outside
+_UNCAPPED = 0.95
 _MAX_ROUNDS = 30  # each can about double the points' spread
-_GROWTH = (
-    1.1  # in the volume over three rounds, below which the proposals have reached the region's edge
-)
+_GROWTH = 1.1  # in the volume over three rounds, below which proposals have reached the edge
 _LEAST_MISSED = 0.5  # of the known points, which may also stray into the tips of a region
 
 
@@ -55,7 +54,8 @@ def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Des
             return None
         weights = np.exp(-mixture.log_density(points))
         volumes.append(weights.sum() / (_PROPOSALS * n))
-        unit = points[resample(weights, n, rng)]
+        # In many dimensions one weight would take all. The moves make up for capping them.
+        unit = points[resample(weights.clip(max=np.quantile(weights, _UNCAPPED)), n, rng)]
         unit, scores = move(unit, np.zeros(n), lambda u: score(u, 1.0), inside, rng, 2)
         if max(volumes[-3:]) < _GROWTH * min(volumes[-3:]):
             break

@@ -59,7 +59,7 @@ FORMS = (
     *(Form(0.5, length) for length in (0.015, 0.06, 0.25, 1.0)),
     *(Form(1.5, length) for length in (0.05, 0.12, 0.3, 0.75)),
     *(Form(np.inf, length) for length in (0.04, 0.08, 0.16, 0.32, 0.64)),
-    *(Form(1.5, 0.3, shaped=1.0, drift=drift) for drift in (0.25, 0.7)),
+    *(Form(1.5, 0.3, shaped=1.0, drift=drift) for drift in (0.25, 0.5, 1.0, 2.0, 4.0)),
 )
 FEW_FORMS = (Form(0.5, 0.06), Form(1.5, 0.3), Form(1.5, 0.3, shaped=0.5))
 CHECKED_FORMS = (*FEW_FORMS, Form(np.inf, 0.2), Form(1.5, 0.3, shaped=1.0))

@@ -56,7 +56,7 @@ class LearnedDiscrepancy:
     log_weights, shares
         Each node's weight in the likelihood, and its posterior probability.
     credible
-        The node that history matching allows for: 90% of the posterior has less effect, or more.
+        The node that history matching allows for: 97% of the posterior has less effect, or more.
     white
         By observed field, the sd of an uncorrelated part that every node has.
     errors

@@ -25,7 +25,7 @@ from bayes_basis.problem.mixture import Mixture
 type Moments = Callable[[Floats], tuple[Floats, Floats]]  # of the coefficients, at prior quantiles
 
 _NODES = 16  # where some discrepancy is certain: enough to place the ends of a 90% interval
-_MATCHING = 0.9  # the quantile of the discrepancy's effect that history matching allows for
+_MATCHING = 0.97  # the quantile of the discrepancy's effect that history matching allows for
 _STRAINED, _WIDENINGS = 0.03, 4  # the chance of a misfit at which it allows for more, so often
 _FIRST = 0.75  # and that the search allows for, before the parameters are known
 _FALSE_ALARM = 1e-3  # of the test for an uncorrelated part
