@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-_MOST_NAMED, _MOST_ROWS = 8, 20
+_MOST_NAMED = 8
 _LEFT = 'style="text-align:left;vertical-align:top"'
 
 
@@ -25,7 +25,7 @@ class Summary:
         width = max(map(len, self.facts), default=0)
         lines = [f"{name:<{width}}  {fact}" for name, fact in self.facts.items()]
         if self.table is not None:
-            lines += self.table.to_string(max_rows=_MOST_ROWS, float_format=number).splitlines()
+            lines += self.table.to_string(**_TABLE).splitlines()
         lines += [f"! {caution}" for caution in self.cautions]
         return "\n  ".join([self.title, *lines])
 
@@ -37,7 +37,7 @@ class Summary:
         )
         parts = [f"<strong>{escape(self.title)}</strong><table>{rows}</table>"]
         if self.table is not None:
-            parts.append(self.table.to_html(max_rows=_MOST_ROWS, float_format=number, border=0))
+            parts.append(self.table.to_html(**_TABLE, border=0))
         parts += [
             f'<p style="border-left:3px solid #E69F00;padding-left:.6em">{escape(caution)}</p>'
             for caution in self.cautions
@@ -63,6 +63,9 @@ def percent(share: float) -> str:
 def number(value: float) -> str:
     """Four significant figures, or a whole number with separators."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+_TABLE: dict[str, Any] = {"max_rows": 20, "float_format": number, "na_rep": "–"}
 
 
 def count(n: int, noun: str) -> str:

@@ -5,9 +5,7 @@ experiments. ``wrong`` calibrates a wrong law of drag, and predicts a ball that 
 """
 
 import argparse
-import os
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,31 +15,17 @@ from scipy.optimize import least_squares
 from scipy.stats import kstest
 
 import bayes_basis as bb
+from case_studies.data import ball_drop
+from case_studies.data.ball_drop import AIR, PRIORS, fall_time
 
-PRIORS = {"C": (0.2, 2.0), "g": (8.0, 12.0)}
-AIR = 1.184  # kg/m³
 HEIGHTS = xr.DataArray(np.linspace(5, 100, 20), {"height": np.linspace(5, 100, 20)})
-
-
-def fall_time(
-    height: np.ndarray, radius: float, density: float, drag: float, g: float
-) -> np.ndarray:
-    """The exact time to fall from rest against a drag that grows as the square of the speed."""
-    k = 3 * drag * AIR / (8 * radius * density)
-    return np.arccosh(np.exp(k * height)) / np.sqrt(k * g)
 
 
 def distances(idata: xr.DataTree, table: pd.DataFrame) -> dict[str, float]:
     """The Kolmogorov-Smirnov distance of each parameter from its exact posterior, on a grid."""
-    axes = {name: np.linspace(*ends, 600) for name, ends in PRIORS.items()}
-    squares = sum(
-        ((fall_time(row.height, row.R, row.rho, *np.ix_(*axes.values())) - row.value) / row.sd) ** 2
-        for row in table.itertuples()
-    )
-    weights = np.exp((squares.min() - squares) / 2)
     found = {}
-    for k, (name, axis) in enumerate(axes.items()):
-        mass = weights.sum(axis=1 - k) / weights.sum()
+    for name, marginal in ball_drop.exact_marginals(table).items():
+        axis, mass = marginal.index.to_numpy(), marginal.to_numpy()
         draws, cdf = idata.posterior[name].to_numpy().ravel(), mass.cumsum() - mass / 2
         found[name] = round(kstest(np.interp(draws, axis, cdf), "uniform").statistic, 3)
         print(f"{name}: {draws.mean():.3f} ± {draws.std():.3f}, exact {mass @ axis:.3f}", end=" ")
@@ -50,13 +34,7 @@ def distances(idata: xr.DataTree, table: pd.DataFrame) -> dict[str, float]:
 
 
 def measured() -> None:
-    folder = Path(os.environ["BAYES_BASIS_DATA"]) / "ball_drop"
-    design = pd.DataFrame(np.loadtxt(folder / "desNative80x4Cg.txt"), columns=["R", "rho", *PRIORS])
-    coords = {"height": np.loadtxt(folder / "simHeights101x1")}
-    runs = xr.DataArray(np.loadtxt(folder / "sims101x80Cg.txt"), coords, ["height", "run"])
-    columns = ["R", "air", "rho", "height", "value", "sd"]
-    table = pd.DataFrame(np.loadtxt(folder / "fieldDat15x6gparam.txt"), columns=columns)
-    ensemble = bb.Ensemble(design, runs, PRIORS, controls=["R", "rho"])
+    ensemble, table = ball_drop.ensemble(), ball_drop.measurements()
     observations = bb.Observations.from_table(table, controls=["R", "rho"], discrepancy=0)
     emulator = bb.fit_emulator(ensemble, observations)
     distances(bb.calibrate(emulator, observations, random_seed=0), table)
@@ -99,7 +77,7 @@ def misses(parameters: np.ndarray, table: pd.DataFrame) -> np.ndarray:
     return fall_time(table.height, table.R, 400, *parameters) - table.value
 
 
-def wrong(count: int = 3) -> None:
+def wrong(count: int = 10) -> None:
     ensemble, scores = simulated(80), []
     for seed in range(count):
         rng = np.random.default_rng(seed)

@@ -17,6 +17,7 @@ from bayes_basis.data.layout import Labelled, Layout, template_of
 from bayes_basis.data.lazy import is_lazy
 from bayes_basis.data.matrices import columns_in, gather, in_units, join, lazy_fields
 from bayes_basis.data.screening import dominant, screen
+from bayes_basis.labels import cell_names, lists_names
 from bayes_basis.parameters import LinearConstraint, ParameterSpace
 from bayes_basis.parameters.designs import check_run_count
 from bayes_basis.parameters.parsing import Priors, parse_priors
@@ -28,7 +29,7 @@ def _summary(ensemble: "Ensemble") -> Summary:
     """The fields, and each parameter's prior beside the range of the runs."""
     layout, space, design = ensemble.layout, ensemble.space, ensemble.design
     shapes = (
-        f"{name} ({_shape(template.sizes)}"
+        f"{name} ({_shape(template)}"
         + f"; {layout.transforms[name]} scale" * (layout.transforms[name] != "identity")
         + ")"
         for name, template in layout.templates.items()
@@ -53,8 +54,10 @@ def _summary(ensemble: "Ensemble") -> Summary:
     return Summary(title, facts, table, tuple(cautions))
 
 
-def _shape(sizes: Mapping[Any, int]) -> str:
-    return ", ".join(f"{dim}: {size:,}" for dim, size in sizes.items()) or "one value"
+def _shape(template: xr.DataArray) -> str:
+    if lists_names(template):
+        return names(cell_names(template, range(template.size)))
+    return ", ".join(f"{dim}: {size:,}" for dim, size in template.sizes.items()) or "one value"
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

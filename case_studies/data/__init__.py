@@ -4,6 +4,6 @@ The data belong to other people and are not shipped. Put each study's files in a
 named like its module, and point the environment variable ``BAYES_BASIS_DATA`` at their parent.
 """
 
-from . import famous, idealised, pism, pulmonary, raikoke
+from . import al5083, ball_drop, famous, idealised, pism, pulmonary, raikoke
 
-__all__ = ["famous", "idealised", "pism", "pulmonary", "raikoke"]
+__all__ = ["al5083", "ball_drop", "famous", "idealised", "pism", "pulmonary", "raikoke"]

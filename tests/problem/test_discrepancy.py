@@ -171,3 +171,6 @@ def test_a_bias_that_experiments_share_is_forecast_at_a_new_setting(controlled, 
     forecast = fields.predict("discrepancy", 50, setting={"load": 1.3}, random_seed=0)
     assert np.corrcoef(forecast.mean, bias)[0, 1] > 0.8
     assert (abs(forecast.mean - bias) < 3 * forecast.sd).all()
+
+
+XX

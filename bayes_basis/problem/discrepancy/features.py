@@ -89,9 +89,11 @@ class Features:
             self._roots[key] = self._unit_root(key)
         return form.size * self._roots[key][:, : None if form.size else 0]
 
-    def sd(self, form: Form, name: str) -> float:
-        """The root mean square of the discrepancy of one of the fields, in the emulated units."""
+    def sd(self, form: Form, name: str, cell: int | None = None) -> float:
+        """The root mean square discrepancy of a field, or of one `cell`, in the emulated units."""
         own = self.fields[self.knots] == self.names.index(name)
+        if cell is not None:
+            own &= self.knots == self.fields.searchsorted(self.names.index(name)) + cell
         amplitudes = self.amplitudes[int(form.amplitude), own if own.any() else slice(None)]
         return form.size * float(np.sqrt(np.mean(amplitudes**2)))
 

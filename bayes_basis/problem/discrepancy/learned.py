@@ -1,6 +1,6 @@
 """`LearnedDiscrepancy`: what the observations showed of the simulator's bias."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +17,7 @@ from bayes_basis.cov import WhiteNoise
 from bayes_basis.data import Observations
 from bayes_basis.data.errors import by_field
 from bayes_basis.emulators import Emulator
+from bayes_basis.labels import cell_names, lists_names
 from bayes_basis.problem.discrepancy.evidence import Evidence, Node
 from bayes_basis.problem.discrepancy.family import EVEN, Form
 from bayes_basis.problem.discrepancy.features import Features, features_of
@@ -93,7 +94,7 @@ class LearnedDiscrepancy:
 
     @property
     def table(self) -> pd.DataFrame:
-        """For each field, the discrepancy's sd and length scales, in the field's own units.
+        """For each field or named value, the discrepancy's sd and length scales, in its own units.
 
         `sd` is the posterior median, and `sd 95%` the most that is credible. `white sd` is that of
         a further part that is uncorrelated, and `like output` the share of the variance that is
@@ -103,21 +104,35 @@ class LearnedDiscrepancy:
         for features, forms in zip(self.features, zip(*self.nodes, strict=True), strict=True):
             odds = self.shares * [form.size > 0 for form in forms] + 1e-300
             lengths = pd.DataFrame([features.lengths(form) for form in forms])
-            for name in features.names:
-                sds = np.array([features.sd(form, name) for form in forms])
-                rows[name] = {
+            shaped = [form.shaped for form in forms]
+            for label, name, cell in self._rows(features):
+                sds = np.array([features.sd(form, name, cell) for form in forms])
+                rows[label] = {
                     "sd": _quantile(sds, self.shares, 0.5),
                     "sd 95%": _quantile(sds, self.shares, 0.95),
                     "white sd": self.white.get(name, np.nan),
-                    "like output": np.average([form.shaped for form in forms], weights=odds),
+                    "like output": np.average(shaped, weights=odds)
+                    if features.n_coarse
+                    else np.nan,
                     **{
                         f"length {k}": _quantile(v.to_numpy(), odds, 0.5)
                         for k, v in lengths.items()
                     },
                 }
-        for name in self.white.keys() - rows.keys():
+        for name in self.white.keys() - {name for each in self.features for name in each.names}:
             rows[name] = {"white sd": self.white[name]}
         return pd.DataFrame.from_dict(rows, "index").rename_axis("field")
+
+    def _rows(self, features: Features) -> Iterator[tuple[str, str, int | None]]:
+        """The label, field and cell of each row. Named values have units of their own."""
+        layout = self.emulator.ensemble.layout
+        for name in features.names:
+            if lists_names(template := layout.templates[name]):
+                labels = cell_names(template, layout.indices[name])
+                before = f"{name}: " * (len(layout.templates) > 1)
+                yield from ((before + label, name, cell) for cell, label in enumerate(labels))
+            else:
+                yield name, name, None
 
     @property
     def sentence(self) -> str:
@@ -128,6 +143,8 @@ class LearnedDiscrepancy:
             sds = np.hypot(*self.table.reindex(columns=["sd", "white sd"]).fillna(0).T.to_numpy())
             sizes = zip(self.table.index, sds, strict=True)
             found = "the sd is " + names(f"{sd:.2g} in {name!r}" for name, sd in sizes if sd)
+        if self.factors.max() < 1.05:
+            return f"{found}; allowing for it hardly widens posteriors"
         ends = dict.fromkeys(f"{each:.2g}" for each in (self.factors.min(), self.factors.max()))
         return f"{found}; allowing for it widens posteriors {' to '.join(ends)} times"
 
