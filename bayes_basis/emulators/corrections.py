@@ -12,7 +12,7 @@ _MEANINGS = {
     "remainder": "times the variance of what the basis leaves of the runs",
     "local": "times each coefficient's variance, to match the runs near the observations",
     "added": "times each coefficient's mean variance, added so that posteriors cover",
-    "floor": "times that mean variance too, where a run beside them is predicted very badly",
+    "floor": "times that mean variance too, if they are beyond the runs or beside a jump",
     "outside": "times the remainder's variance, for patterns that no run has",
     "variance_factors": "times each coefficient's variance, to meet the observations",
 }
@@ -52,8 +52,9 @@ class Corrections:
         This multiple of each coefficient's mean variance is added everywhere. It is the least at
         which the posteriors of held-out runs cover their true parameters. 0 is off.
     floor
-        A further multiple of that mean variance. It is large only if one of the runs nearest to
-        the observations is predicted far worse than the rest, as beyond a jump. 0 is off.
+        A further multiple of that mean variance. It is large only if the observations lie beyond
+        every run along a poorly emulated pattern, or if a run near them is predicted far worse
+        than the rest, as beyond a jump. 0 is off.
     outside
         What a new run adds outside the span of the others, as a multiple of the remainder's
         variance. There is one for each experiment. 0 is off.

@@ -217,13 +217,17 @@ class Emulator(FieldEmulator):
     def as_calibrated(self, variance_factors: Floats) -> "Emulator":
         """An emulator whose left-out and new runs get the variance that calibration uses."""
         added, folds = self.corrections.added, []
+        floors = self.corrections.floor * self.corrections.local * self._typical_variance
         for fold in self.near_folds:
             # A fold has axes of its own. Each takes the factors of the vectors that it combines.
             shares = (fold.subspace.weights @ self._coefficient_rows) ** 2 + 1e-300
             variance = fold.variance + added * typical_variance(
                 fold.variance, self.nearness[fold.held_out]
             )
-            factors = shares @ variance_factors / shares.sum(axis=1)
+            factors, floor = (
+                shares @ each / shares.sum(axis=1) for each in (variance_factors, floors)
+            )
+            variance += floor
             folds.append(fold._replace(variance=variance * factors))
         return replace(self, predictor=self.widened.scaled(variance_factors), folds=tuple(folds))
 

@@ -23,7 +23,7 @@ from bayes_basis.plots._views import At, Fields, View, entitled, experiment_of, 
 if TYPE_CHECKING:
     from bayes_basis.inference.conditioning import Kind
 
-_DRAWN_VALUES = 2 * 10**7  # in all the draws of one kind of field
+_DRAWN_VALUES = 2 * 10**6  # in all the draws of one kind of field
 _MOST_MAPS = 4
 
 
@@ -42,12 +42,13 @@ def posterior_fields(
     """The calibrated simulator, the discrepancy and reality, against the observations.
 
     Bands and error bars hold 90%, and maps are medians. Named scalars have a panel each. Without a
-    discrepancy, reality is the simulator. By default they rest on 20 to 60 draws, by the size of
+    discrepancy, reality is the simulator. By default they rest on 20 to 300 draws, by the size of
     the field. Under learned errors each of the `n_draws` costs a factorisation.
     """
     source = _Source(idata, emulator, observations, experiment, random_seed)
     if n_draws is None:
-        n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, 60))
+        most = 60 if observations.unknowns() else 300
+        n_draws = int(np.clip(_DRAWN_VALUES // emulator.ensemble.layout.size, 20, most))
     if source.alignment.scalar_names and not at:
         return entitled(intervals(source.alignment, source.seen(n_draws), fields), source.setting)
     shown = views(emulator.ensemble.layout, fields, at)

@@ -184,7 +184,7 @@ def square(
                 ax.set_ylim(0, 1.3)
             else:
                 ax.set(**{f"{which}lim": each.edges[[0, -1]]})
-                parameter_axis(ax, space, each.position, which, 5 if n <= 5 else 4)
+                parameter_axis(ax, space, each.position, which, _ticks(space, each, n))
                 if not space.discrete[each.position]:
                     _clear_ends(axis)
             if outer and (which == "x" or row):
@@ -197,6 +197,11 @@ def square(
             ax.text(0.5, 0.97, _fit(name, side / n), ha="center", va="top", transform=ax.transAxes)
     figure.align_labels([*axes[-1], *axes[1:-1, 0]])
     return figure, axes
+
+
+def _ticks(space: ParameterSpace, bins: Bins, n_panels: int) -> int:
+    """A switch labels three levels for each tick, which small panels have no room for."""
+    return 5 if n_panels <= 5 else 2 if space.names[bins.position] in space.choices else 4
 
 
 def silhouette(ax: Axes, bins: Bins, heights: Floats, **style: Any) -> None:

@@ -23,7 +23,7 @@ _TRIALS = 50_000  # of rejection sampling
 _POPULATION, _POINTS = 2000, 12_000
 _ROUNDS, _ROUNDS_INSIDE = 7, 2
 _NEAR = 1.5  # above this score a lower bound will do, which is quicker
-_FEWEST_HITS = 20
+_FEWEST_HITS, _MOSTLY_KEPT = 20, 0.5
 _MOST_LEVELS = 30  # whole numbers that get a bin each
 _ENOUGH = 2000, 200  # points of a sample behind each value of a curve, and each cell of a map
 
@@ -36,6 +36,7 @@ class Survey(NamedTuple):
 
 
 _surveys: WeakKeyDictionary[NROY, Survey] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[NROY, Floats] = WeakKeyDictionary()  # of the prior's own sample
 
 
 def survey(nroy: NROY) -> Survey:
@@ -129,6 +130,13 @@ def _smoothed(cells: Floats, space: ParameterSpace, bins: Sequence[Bins], width:
 def shares(nroy: NROY, bins: Sequence[Bins]) -> Floats:
     """The share of each cell's prior mass that is left, with an axis for each of `bins`."""
     space, unit = nroy.space, survey(nroy).unit
+    if nroy.fraction > _MOSTLY_KEPT:  # A ratio within one sample then has much less noise.
+        if nroy not in _kept:
+            _kept[nroy] = space.sample[nroy.score(space.sample, 1.0) <= 1]
+        kept, tried = (
+            _smoothed(_counts(x, bins), space, bins, 0.5) for x in (_kept[nroy], space.sample)
+        )
+        return kept / tried.clip(1e-300)
     counts = _counts(space.from_unit(unit), bins)
     # Cells are counted alone only if they hold many points, as they seldom do in many dimensions.
     if len(bins) > 1 and (len(unit) < 2 * _POPULATION or len(space.names) > MOST_PROFILED):

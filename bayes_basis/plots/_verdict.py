@@ -23,6 +23,7 @@ from bayes_basis.problem import Domain, EmptyNROYError, TerminalCaseError
 from bayes_basis.problem.diagnosis import reachable
 
 _MOST_SERIES, CHECKED = 200, 500
+_LEVELS = 3  # of a switch, the most probable
 _STRETCHED = 5.0  # a variance factor, which is at most 4 unless z lies beyond the runs
 _BIASED = 0.95  # the probability of a discrepancy, from which the report calls attention to it
 
@@ -73,7 +74,10 @@ def _raised(corrections: Corrections) -> list[str]:
             "nearest to the observations."
         )
     if np.max(corrections.floor) > 1:
-        found.append("A run near the observations is predicted very badly, as beside a jump.")
+        found.append(
+            "The observations lie beyond every run, or near one that is predicted very badly, as "
+            "beside a jump."
+        )
     return found
 
 
@@ -97,7 +101,7 @@ def _reach(nroy: NROY) -> Answer:
     detail = f"Within the stated errors, {percent(nroy.fraction)} of the prior is not ruled out."
     if learned := nroy.discrepancy:
         detail = f"{percent(nroy.fraction)} of the prior is not ruled out. "
-        detail += f"Of the simulator's bias, {learned.sentence}."
+        detail += f"As for a discrepancy, {learned.sentence}."
     if not isinstance(wave, BasisWave):
         return Answer(question, "good", "Yes, value by value", detail)
     try:
@@ -184,7 +188,9 @@ def estimates(nroy: NROY, idata: xr.DataTree | None) -> pd.DataFrame:
     for j, name in enumerate(space.names):
         if name in space.choices:
             shares = pd.Series(space.choices[name].labels(values[:, j])).value_counts(True)
-            own.loc[name, "levels"] = names(f"{k}: {percent(p)}" for k, p in shares.items())
+            own.loc[name, "levels"] = ", ".join(
+                f"{k}: {percent(p)}" for k, p in shares.iloc[:_LEVELS].items()
+            )
     return table.join(own)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 from io import BytesIO
+from numbers import Integral
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -182,7 +184,10 @@ def _scalar_names(nroy: NROY) -> tuple[str, ...] | None:
 
 
 def _each_experiment(entry: _Entry, nroy: NROY) -> Iterator[_Entry]:
-    for k, (setting, _) in enumerate(nroy.observations.experiments()[:_MOST_EXPERIMENTS]):
+    settings = [setting for setting, _ in nroy.observations.experiments()]
+    if all(isinstance(each.name, Integral) for each in settings):
+        settings.sort(key=attrgetter("name"))
+    for k, setting in enumerate(settings[:_MOST_EXPERIMENTS]):
         yield _Entry(
             entry.section,
             partial(entry.draw, experiment=setting.name),

@@ -121,10 +121,11 @@ class Stage:
         """Say what the check found."""
         if np.isnan(self.shift):
             return "Too few fresh runs of the simulator lie near the posterior to check it."
+        size = f"about {self.shift:.2g}" if self.shift >= 0.01 else "under 0.01"
         side = "within" if self.shift <= tolerance else "above"
         return (
             f"The last {count(self.n_fresh, 'run')} of the simulator showed that the posterior's "
-            f"probabilities were off by about {self.shift:.2g}, which is {side} the tolerance of "
+            f"probabilities were off by {size}, which is {side} the tolerance of "
             f"{tolerance:g}. The result includes those runs too."
         )
 

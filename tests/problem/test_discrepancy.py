@@ -173,4 +173,13 @@ def test_a_bias_that_experiments_share_is_forecast_at_a_new_setting(controlled, 
     assert (abs(forecast.mean - bias) < 3 * forecast.sd).all()
 
 
-XX
+def test_each_named_value_has_a_discrepancy_in_its_own_units():
+    priors, units = {"a": (0, 1)}, pd.Series([1.0, 1e3, 1e6], ["metres", "mm", "microns"])
+    design = bb.design(priors, 10, random_seed=0)
+    runs = bb.Ensemble(
+        design, pd.DataFrame(np.outer(design["a"], units), columns=units.index), priors
+    )
+    observations = bb.Observations(units * [0.4, 0.5, 0.45], bb.cov.WhiteNoise(sd=0.01 * units))
+    table = bb.history_match(bb.fit_emulator(runs, observations), observations).discrepancy.table
+    assert (table["sd"] / units).between(0.02, 0.15).all()
+    assert "output (metres, mm, microns)" in repr(runs)

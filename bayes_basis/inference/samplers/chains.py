@@ -11,6 +11,7 @@ from bayes_basis._messages import check_count
 from bayes_basis._types import Floats
 from bayes_basis.inference.samplers.target import Target
 
+_MAX_STAY = 0.025  # share of a chain at one point, which would show as a spike in its tail
 MAX_REPEATS = 0.15  # share of draws that equal the one before; more would show in plots
 
 
@@ -72,6 +73,13 @@ class Chains:
     def repeats(self) -> float:
         """The share of draws that equal the one before."""
         return float(np.mean((np.diff(self.points, axis=1) == 0).all(axis=-1)))
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the draws have few repeats, and no chain stays long at one point."""
+        moves = (np.diff(self.points, axis=1) != 0).any(axis=-1)
+        longest = max(np.bincount(each.cumsum()).max() for each in moves)
+        return self.repeats <= MAX_REPEATS and longest <= max(_MAX_STAY * moves.shape[1], 10)
 
     @cached_property
     def convergence(self) -> Convergence:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import ks_2samp
 
 from bayes_basis._types import Floats
-from bayes_basis.inference.samplers.chains import MAX_REPEATS, Chains, Effort
+from bayes_basis.inference.samplers.chains import Chains, Effort
 from bayes_basis.inference.samplers.independent import independent_chains
 from bayes_basis.inference.samplers.nuts import nuts_chains
 from bayes_basis.inference.samplers.target import Target
@@ -24,7 +24,7 @@ def draw(target: Target, effort: Effort, rng: np.random.Generator, *, nuts: bool
     """
     best = None
     for chains in _attempts(target, effort, rng, nuts and target.has_gradient):
-        if chains.repeats <= MAX_REPEATS and not chains.faults:
+        if chains.is_smooth and not chains.faults:
             return chains
         if best is None or not chains.faults or best.faults:
             best = chains

@@ -25,6 +25,7 @@ from bayes_basis.problem.experiment import Experiment, experiments_of
 from bayes_basis.problem.mixture import Mixture
 
 _PREFIX = "discrepancy_"
+_SLIGHT = 1.05  # a widening that is not worth a mention
 _ARRAYS = {
     "forms": ("node", "features", "setting"),
     "log_weights": ("node",),
@@ -35,11 +36,12 @@ _ARRAYS = {
 
 
 def _summary(learned: "LearnedDiscrepancy") -> Summary:
-    table = learned.table.dropna(axis=1, how="all")
-    widening = (f"{name} × {factor:.2g}" for name, factor in learned.widening.items())
+    table = learned.table.dropna(axis=1, how="all").rename_axis(None)
+    factors = learned.widening[learned.widening > _SLIGHT].sort_values(ascending=False)
+    widening = (f"{name} × {factor:.2g}" for name, factor in factors.items())
     facts = {
         "probability of some": percent(learned.probability),
-        "widens each posterior sd": names(widening),
+        "posterior sds that it widens": names(widening),
     }
     return Summary("Learned discrepancy", facts, table)
 
@@ -142,8 +144,8 @@ class LearnedDiscrepancy:
         else:
             sds = np.hypot(*self.table.reindex(columns=["sd", "white sd"]).fillna(0).T.to_numpy())
             sizes = zip(self.table.index, sds, strict=True)
-            found = "the sd is " + names(f"{sd:.2g} in {name!r}" for name, sd in sizes if sd)
-        if self.factors.max() < 1.05:
+            found = "its sd is " + names(f"{sd:.2g} in {name!r}" for name, sd in sizes if sd)
+        if self.factors.max() < _SLIGHT:
             return f"{found}; allowing for it hardly widens posteriors"
         ends = dict.fromkeys(f"{each:.2g}" for each in (self.factors.min(), self.factors.max()))
         return f"{found}; allowing for it widens posteriors {' to '.join(ends)} times"
