@@ -154,7 +154,8 @@ def fit_emulator(
         if not by_the_paper and kind == "weighted" and variance_explained is None:
             # Far runs still shape the basis, as if they were no further than the near ones.
             recipe = replace(recipe, emphasis=weights ** (1 / DECAY))
-    design = design_of(ensemble.inputs, weights, distances)
+    whitened = geometry.rows if geometry else recipe.metric
+    design = design_of(ensemble.inputs, weights, distances, whitened[:n])
     processes = OnSubset(GaussianProcess() if robust else SeparateGaussianProcesses())
     trainer: Trainer = processes if regressor is None else CrossValidated(regressor)
     coefficients = Coefficients(design, trainer)
@@ -163,7 +164,6 @@ def fit_emulator(
     q = _requested_vectors(recipe, n_vectors, share)
     if not robust and regressor is None:
         check_size(min(n, MOST_RUNS), q or MAX_AUTOMATIC_VECTORS)
-    whitened = geometry.rows if geometry else recipe.metric
 
     def noisy(recipe: Recipe = recipe) -> Emulator:
         given = ensemble, observations, span, recipe, design, n_vectors, norms[projection]

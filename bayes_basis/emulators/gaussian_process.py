@@ -23,7 +23,7 @@ from bayes_basis.emulators.warp import Warp
 
 _RUNS_PER_HYPERPARAMETER = 5, 30  # at which one fold moves the estimates little, and barely at all
 _NEGLIGIBLE = 0.1  # an error's variance over W's that a better process would hardly improve on
-_OPTIMISM = 8.0  # more than chance gives, as the same runs choose the axes, the fit and the blend
+_OPTIMISM = 2.0  # for each input: a length scale and a warp
 _AT_ONCE = 2  # processes tried together; the search ends when none of them helps
 _MOST_OWN = 12  # later coefficients have small errors, and each costs as much as the shared process
 _OWN_WORK = 2e10  # own processes × runs³, which allows all of them at 1,000 runs and two at 2,000

@@ -15,11 +15,33 @@ from bayes_basis.emulators.switches import input_sources, shuffled
 N_FOLDS = 5
 _CLOSE_ENOUGH, _QUANTILES = 0.8, (0.15, 0.5)  # of a new point's distance, at these quantiles
 _LARGEST_MEAN_SIZE = 12
+_SURROUNDING, _AS_FAR = 10, 2.0  # runs, and a ratio of squared distances that chance often gives
 _FEWEST_GROUPS = 2 * N_FOLDS
 
 
-def find_groups(inputs: Floats) -> Ints:
-    """A group number for each run."""
+def surround(inputs: Floats, rows: Floats, distances: Floats) -> bool:
+    """Whether the runs that are nearest to z are about as far from each other as from z.
+
+    Later waves gather runs like that. The truth is then no further from the runs than a run that
+    is left out alone. `rows` are their whitened fields, at these squared `distances` from z.
+    """
+    nearest = np.argsort(distances)[: (count := min(_SURROUNDING, len(inputs) // 2))]
+    apart, changed = (
+        cdist(rows[nearest], rows, "sqeuclidean"),
+        cdist(inputs[nearest], inputs, "hamming"),
+    )
+    apart[changed == 0] = np.inf
+    neighbours = range(count), apart.argmin(axis=1)
+    beyond_noise = distances[nearest[0]] - rows.shape[1] - np.sqrt(2 * rows.shape[1])
+    # Runs that share most of their inputs are a block, whose like fields say nothing of z's inputs.
+    return bool(
+        np.median(changed[neighbours]) > 0.5
+        and beyond_noise < _AS_FAR * np.median(apart[neighbours])
+    )
+
+
+def find_groups(inputs: Floats, *, merge: bool = True) -> Ints:
+    """A group number for each run. Unless they may `merge`, only replicates share one."""
     n = len(inputs)
     spread, sources = inputs.std(axis=0), input_sources(inputs)
     # Unscaled, two levels of a switch are as far apart as two random values of a scaled number.
@@ -33,7 +55,7 @@ def find_groups(inputs: Floats) -> Ints:
 
     groups = fcluster(tree, 1e-3, "distance")  # replicates always go together
     fewest = max(_FEWEST_GROUPS, groups.max() // _LARGEST_MEAN_SIZE)
-    while groups.max() > fewest:
+    while merge and groups.max() > fewest:
         apart = np.where(groups[:, None] == groups, np.inf, distances).min(axis=1)
         if (np.quantile(apart, _QUANTILES) >= wanted).all():
             break

@@ -176,6 +176,7 @@ def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats, q:
     Such runs lie beyond a jump, or where the simulator is noisier. The emulator bends until it
     expects their errors, but they are too few to show where such errors end. If one is beside z
     and the others did not foresee its pattern, as the first axis of its fold, any axis may be next.
+    Errors count no more than the runs beside z bear them out.
     """
     squares = np.zeros((len(weights), q))
     for fold in folds:
@@ -189,6 +190,7 @@ def isolated_error(folds: Sequence[Fold], distances: Floats, weights: Floats, q:
     mean = np.maximum.accumulate(np.average(squares, 0, weights)[::-1])[::-1]
     unforeseen = shares**3 * np.minimum(total, _FORESEEN * squares[:, 1:].sum(axis=1))
     beside = np.argsort(distances)[:_BESIDE]
+    mean *= min(1.0, total[beside].mean() / max(float(np.average(total, 0, weights)), 1e-300))
     return np.asarray(doubt * (_FEW * mean + unforeseen[beside].max()))
 
 

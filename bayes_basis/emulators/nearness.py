@@ -10,12 +10,8 @@ from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry
 from bayes_basis.data import Observations
 
-_FEWEST, _FOR_EACH_INPUT, _SHARE = (
-    20,
-    5,
-    1 / 3,
-)  # of the runs count in full: enough for a covariance
-_ALIKE = 12.0  # a range of squared distances that one space-filling wave seldom passes
+_FEWEST, _FOR_EACH_INPUT, _SHARE = 15, 3, 0.2  # the runs that count in full, at the least
+_ALIKE = 16.0  # a range of squared distances that one space-filling wave seldom passes
 DECAY = 3
 """The power of the squared distance by which weights fall: enough to outweigh quadratic errors."""
 
@@ -27,7 +23,7 @@ def nearness(distances: Floats, n_inputs: int) -> Floats:
     """
     count = max(_FEWEST, _FOR_EACH_INPUT * n_inputs, int(_SHARE * len(distances)))
     radius = np.sort(distances)[:count][-1] + 1.0  # runs within the errors are all as near
-    radius *= max(1.0, _ALIKE * radius / (np.quantile(distances, 0.9) + 1.0))
+    radius *= max(1.0, _ALIKE * radius / (np.quantile(distances, 0.9) + 1.0)) ** 2
     return np.asarray((radius / np.maximum(distances, radius)) ** DECAY).clip(1e-30)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bayes_basis._types import Floats, Ints
-from bayes_basis.emulators.groups import find_groups
+from bayes_basis.emulators.groups import find_groups, surround
 from bayes_basis.emulators.predictors import Design, Regression, Trained, Trainer
 
 MOST_RUNS = 2000
@@ -19,18 +19,21 @@ MOST_RUNS = 2000
 _NEAREST = 500  # runs that are all about equally likely to be used
 
 
-def design_of(inputs: Floats, weights: Floats, distances: Floats | None) -> Design:
-    """The design, with its groups. `distances` are those of the runs from z, if there is one z."""
-    n = len(inputs)
+def design_of(inputs: Floats, weights: Floats, distances: Floats | None, rows: Floats) -> Design:
+    """The design, with its groups.
+
+    `rows` are the whitened runs, and `distances` are their squared ones from z, if there is one z.
+    """
+    n, merge = len(inputs), distances is None or not surround(inputs, rows, distances)
     if n <= MOST_RUNS:
-        return Design(inputs, find_groups(inputs), weights)
+        return Design(inputs, find_groups(inputs, merge=merge), weights)
     ranks = np.zeros(n) if distances is None else np.argsort(np.argsort(distances))
     # The fixed seed keeps the fit a function of the ensemble alone.
     turns = np.random.default_rng(0).random(n) * (ranks + _NEAREST)
     used, scaled = _first(turns), inputs / inputs.std(axis=0).clip(1e-300)
     # Each other run joins the group of a neighbour, which is its replicate if it has one.
     neighbours = KDTree(scaled[used]).query(scaled, eps=1.0)[1]
-    return Design(inputs, find_groups(inputs[used])[neighbours], weights, turns)
+    return Design(inputs, find_groups(inputs[used], merge=merge)[neighbours], weights, turns)
 
 
 @dataclass(frozen=True)

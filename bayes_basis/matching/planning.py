@@ -10,11 +10,14 @@ from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis import Misfit
 from bayes_basis.emulators.predictors import Predictor, Widened
 from bayes_basis.problem import Domain, Problem
+from bayes_basis.problem.mixture import joined
 from bayes_basis.problem.variance_factors import beyond_runs
 
 _CANDIDATES = 500
+_SIFTED = 4  # points of the whole domain for each candidate
 _SOFTER = 0.25  # some candidates are for errors twice as large, to cover the posterior's edge
 _TURNS = 0, 1, 0, 2, 0, 1, 0  # of every seven runs: for the posterior, its core and the whole space
+_EXPLORING, _SHARP = (0, 2, 1, 2, 0, 2, 2), 0.1  # instead, once the variance there is this small
 _TIE_BREAK = 0.01  # spreads the runs where the emulator's covariance says little
 _ROUNDING = 1e-4  # of a variance, which is all that is left of it near a chosen run
 
@@ -43,7 +46,8 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     covariance = predictor.covariance(inputs, weights)
     usual = np.median(covariance.diagonal()[favoured])
     covariance += _TIE_BREAK * usual * _closeness(inputs, favoured)
-    return values[_choose(covariance, np.resize(_TURNS, n)[:, None] == kinds)]
+    turns = _EXPLORING if usual < _SHARP else _TURNS
+    return values[_choose(covariance, np.resize(turns, n)[:, None] == kinds)]
 
 
 def axis_weights(misfit: Misfit, variances: Floats) -> Floats:
@@ -67,7 +71,11 @@ def _pools(
         search = problem.search(domain, rng, 1, size, steady)
         stages = np.linspace(0, len(search.unit) - 1, 4).round().astype(int)[1:]
         wide = [search.unit[stage, k::3] for k, stage in enumerate(stages)]
-    return [np.vstack(wide), search.unit[-1, 1::2], domain.population(size // 2, rng)]
+    # Much of the domain is kept only for its variance. A second mode is where the mean fits too.
+    rest = domain.population(size * _SIFTED // 2, rng)
+    mean = problem.likelihood.moments(domain.space.from_unit(rest), independent=True)[0]
+    gaps = joined(problem.misfits).terms(mean, 0 * mean)[0]
+    return [np.vstack(wide), search.unit[-1, 1::2], rest[np.argsort(gaps)[: size // 2]]]
 
 
 def _closeness(points: Floats, typical: Bools | slice = slice(None)) -> Floats:
@@ -81,7 +89,7 @@ def _choose(covariance: Floats, targets: Bools) -> Ints:
     """One point for each row of `targets`, among those that the row marks.
 
     It is the point whose run would remove the largest share of the variance at those marked, given
-    the runs already chosen.
+    the runs already chosen. A variance that is already negligible counts for less.
     """
     floor = _ROUNDING * covariance.diagonal() + 1e-300
     chosen: list[int] = []
@@ -89,7 +97,8 @@ def _choose(covariance: Floats, targets: Bools) -> Ints:
         variance, rows = np.maximum(covariance.diagonal(), 0) + floor, np.flatnonzero(marked)
         part = slice(rows[0], rows[-1] + 1)  # each pool is in one piece
         gain = np.full(len(variance), -2.0)
-        gain[part] = (1 / variance[part]) @ np.square(covariance[part, part]) / variance[part]
+        worth = 1 / (variance[part] + _SHARP)
+        gain[part] = worth @ np.square(covariance[part, part]) / variance[part]
         gain[chosen] = -3.0
         chosen.append(best := int(gain.argmax()))
         column = covariance[best] / np.sqrt(variance[best])

@@ -20,6 +20,7 @@ from bayes_basis.emulators.held_out import HeldOut
 _DRAWS = 8000  # of observation noise, over all the held-out runs
 _TAIL = 0.1
 _LEAST_FREEDOM = 4.0  # with less, the errors' variance has no mean to speak of
+_HEAVY = 20  # runs at which each counts a half: errors have heavy tails, which a few seldom show
 _FAR_BEYOND = 4.0  # times the worst held-out run's squared norm: twice as far
 _RELEVANT = 1e-3  # the nearness of a run three times as far from z as those that count in full
 _FALSE_ALARM = 1e-4
@@ -74,7 +75,8 @@ class NullDistribution:
         rng = np.random.default_rng(0)  # a fixed quadrature, so that bounds are reproducible
         repeats = -(-_DRAWS // emulator.ensemble.n_runs)
         # A few runs give the size of the errors only roughly, so it varies as in Student's t.
-        freedom = max(weights.sum() - emulator.ensemble.inputs.shape[1] - 1, _LEAST_FREEDOM)
+        spare = max(weights.sum() - emulator.ensemble.inputs.shape[1] - 1, 1.0)
+        freedom = max(spare / (1 + (_HEAVY / spare) ** 2), _LEAST_FREEDOM)
         quadratics, expected = [], []
         for errors, _, noise, spread in (runs.standardised(added) for runs in held_out):
             draws = noise @ rng.standard_normal((len(noise), noise.shape[2], repeats))
