@@ -87,7 +87,12 @@ def calibrate(
     check_arguments(basis_emulator(emulator).ensemble, observations, within)
     for key, source in observations.unknowns().items():
         in_model(source, key, ())
-    posterior = Posterior(ObservedFields.of(emulator, observations, within), within)
+    observed = ObservedFields.of(emulator, observations, within)
+    return calibrated(Posterior(observed, within), effort, random_seed)
+
+
+def calibrated(posterior: Posterior, effort: Effort, random_seed: Seed) -> xr.DataTree:
+    """`calibrate`, for a posterior that has been set up."""
     name, seed = "z", whole_seed(random_seed)
     while {name, f"{name}_cell"} & set(posterior.observed.names):
         name += "_observed"

@@ -13,7 +13,7 @@ from bayes_basis.problem import Domain, Problem
 from bayes_basis.problem.mixture import joined
 from bayes_basis.problem.variance_factors import beyond_runs
 
-_CANDIDATES = 500
+_CANDIDATES = 300
 _SIFTED = 4  # points of the whole domain for each candidate
 _SOFTER = 0.25  # some candidates are for errors twice as large, to cover the posterior's edge
 _TURNS = 0, 1, 0, 2, 0, 1, 0  # of every seven runs: for the posterior, its core and the whole space
@@ -28,7 +28,7 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     Most are chosen to sharpen the emulator where the posterior is. The rest do so over the whole
     domain, where a second mode may hide behind the emulator's errors.
     """
-    space, size = domain.space, max(_CANDIDATES, 2 * n)
+    space, size = domain.space, max(_CANDIDATES, min(4 * n, 600), 2 * n)
     if problem is None:
         values = space.from_unit(domain.population(size, rng))
         return values[_choose(_closeness(space.inputs(values)), np.ones((n, size), bool))]

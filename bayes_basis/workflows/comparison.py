@@ -13,16 +13,18 @@ import pandas as pd
 import xarray as xr
 
 from bayes_basis._display import Summary, count, names, number, percent, representations
-from bayes_basis._messages import check_count
 from bayes_basis._progress import activity, progress
 from bayes_basis._types import Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
-from bayes_basis.inference import SamplingError, calibrate
+from bayes_basis.inference import SamplingError
+from bayes_basis.inference.calibration import calibrated
 from bayes_basis.inference.observed import ObservedFields
 from bayes_basis.inference.posterior import Posterior
 from bayes_basis.inference.process import FieldProcess
+from bayes_basis.inference.samplers import Effort
 from bayes_basis.inference.samplers.walkers import Walkers
+from bayes_basis.inference.unknowns import in_model
 from bayes_basis.matching import NROY, history_match
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.parameters import ParameterSpace
@@ -42,7 +44,7 @@ _REFUSALS = {
     SamplingError: "sampling failed",
 }
 _MEASURES = ("contraction", "outside_nroy", "crps", "coverage", "seconds")
-_CHAINS, _PREDICTIONS = 4, 100
+_CHAINS, _TUNE, _PREDICTIONS = 4, 400, 100
 _MOST_RANGES = 3  # in the summary
 _OUTSIDE = 0.05  # share of a posterior that calls for attention
 
@@ -152,7 +154,9 @@ def compare_methods(
     """
     emulator = basis_emulator(emulator)
     check_arguments(emulator.ensemble, observations, within)
-    check_count("draws", draws)
+    Effort(draws, _TUNE, _CHAINS).check()
+    for key, source in observations.unknowns().items():
+        in_model(source, key, ())
     if not (isinstance(held_out, Real) and 0 <= held_out <= 0.5):
         raise ValueError(f"Expected `held_out` as a share from 0 to 0.5, but got {held_out!r}.")
     rng, ensemble = np.random.default_rng(random_seed), emulator.ensemble
@@ -229,7 +233,11 @@ class _Fitter:
         rng: np.random.Generator,
     ) -> None:
         self.emulator, self.space = emulator, emulator.ensemble.space
-        self.draws, self.rng = draws, rng
+        self.draws, self.rng, self.shares_problem = (
+            draws,
+            rng,
+            within is None and bound == "calibrated",
+        )
 
         @cache
         def wave(observations: Observations) -> tuple[NROY, float]:
@@ -263,12 +271,13 @@ class _Fitter:
     def posterior(
         self, observations: Observations, wave: bool = False, rough: bool = False
     ) -> _Fit:
-        (nroy, seconds), start = self.wave(observations) if wave else (None, 0.0), perf_counter()
+        # Over the whole prior, a first wave sets up the same problem as a posterior would.
+        matched, seconds = self.wave(observations) if wave or self.shares_problem else (None, 0.0)
+        start, observed = perf_counter(), ObservedFields.of(self.emulator, observations, matched)
+        target = Posterior(observed, matched if wave else None)
         if rough:
-            target = Posterior(ObservedFields.of(self.emulator, observations, nroy), nroy)
-            return _Fit(target.rows(Walkers.settled(target, self.rng).points), target.observed, 0.0)
-        options: dict[str, Any] = {"draws": self.draws, "chains": _CHAINS, "random_seed": self.rng}
-        idata = calibrate(self.emulator, observations, nroy, **options)
+            return _Fit(target.rows(Walkers.settled(target, self.rng).points), observed, 0.0)
+        idata = calibrated(target, Effort(self.draws, _TUNE, _CHAINS), self.rng)
         values = [
             idata["posterior"][name].to_numpy().ravel() for name in variable_names(self.space)
         ]
