@@ -91,7 +91,15 @@ class Analysis:
                     lambda point: np.full(shape, point["x1"]), self.design, folder, self.priors
                 )
 
+            def program() -> bb.Ensemble:
+                folder, command = tempfile.mkdtemp(dir=self.folder), bb.Command(["echo", "{{x1}}"])
+                return bb.run_simulator(command, self.design, folder, self.priors)
+
             yield Call("run_simulator", _READ, campaign)
+            yield Call("run_simulator, a Command", _READ, program)
+        table = self.z.to_series().iloc[:: -(-self.z.size // 10**5)].rename("value").reset_index()
+        table = table.assign(sd=self.sd)
+        yield Call("Observations.from_table", _READ, lambda: bb.Observations.from_table(table))
         yield Call(
             "open_ensemble",
             _READ,
@@ -159,6 +167,8 @@ class Analysis:
         yield Call("fraction", _SEARCH, lambda: bb.NROY(nroy.waves, nroy.seed).fraction)
         yield Call("nroy.sample(1000)", _SEARCH, lambda: nroy.sample(1000, random_seed=0))
         yield Call("nroy.design(100)", _SEARCH, lambda: nroy.design(100, random_seed=0))
+        yield Call("outlook", _SEARCH, nroy.outlook)
+        yield Call("match_runs", _FIELDS, lambda: bb.match_runs(emulator.ensemble, observations))
         outputs, plain = emulator.ensemble.outputs, self.folder / "plain.nc"
 
         def write() -> None:
@@ -205,6 +215,7 @@ class Analysis:
             pairs if self.size.parameters > 1 else None,
         )
         yield Call("write_report", _WHOLE, lambda: bb.write_report(folder / "a.html", nroy, idata))
+        yield Call("run_waves, from the runs", _WHOLE, self._waves)
         if self.quick:
             noise = bb.cov.WhiteNoise(sd=pm.HalfNormal.dist(2 * self.sd))
             learned = bb.Observations(self.z, error=noise)
@@ -218,6 +229,13 @@ class Analysis:
                 _WHOLE,
                 lambda: bb.compare_methods(emulator, observations, random_seed=0),
             )
+
+    def _waves(self) -> object:
+        """One turn of the loop, up to the next design. No simulator is run."""
+        folder, ensemble = tempfile.mkdtemp(dir=self.folder), self.made["open_ensemble"]
+        options = {"emulator_options": {"n_vectors": self.size.vectors}, "report": False}
+        given = self.priors, self.observations, folder
+        return bb.run_waves(None, *given, max_runs=100, ensemble=ensemble, **options)
 
 
 def _importer(name: str) -> Callable[[], object]:

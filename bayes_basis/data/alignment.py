@@ -60,15 +60,6 @@ class Alignment:
         """Sentences that count and name the unused observations. Empty if all are used."""
         return note_on(self.unused, self.size)
 
-    def name_of(self, position: int) -> str:
-        """Return words for one entry of z, such as ``'speed' at lat=50, lon=120``."""
-        name = next(name for name, part in self.fields.items() if position < part.stop)
-        cell = self.layout.indices[name][position - self.fields[name].start]
-        (where,) = cell_names(self.layout.templates[name], [cell])
-        if lists_names(self.layout.templates[name]):
-            return repr(where)
-        return f"{name!r} at {where}".removesuffix(" at ")
-
     @cached_property
     def scalar_names(self) -> tuple[str, ...] | None:
         """The name of each entry of z, if all are named scalars and not parts of fields."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -149,7 +149,7 @@ class Emulator(FieldEmulator):
         if self.left_out is None:
             return self
         geometry = self.basis.span.measure(observations.first_experiment().align(self.ensemble))
-        focus = geometry.rows, target_of(observations, geometry)
+        focus: tuple[Floats, Any] = geometry.rows, target_of(observations, geometry)
         if (known := vars(self).get("_focus")) and all(map(np.array_equal, known, focus)):
             return self
         with small_matrices(self.ensemble.n_runs):
@@ -176,7 +176,7 @@ class Emulator(FieldEmulator):
             d = self.ensemble.space.n_parameter_inputs
             added = covering_addition(emulator.near_folds, rows, emulator.nearness, d)
         floor = np.full(len(local), float(requested.floor or 0.0))
-        if distances is not None and requested.floor is None:
+        if observed is not None and distances is not None and requested.floor is None:
             size = isolated_error(self.folds, distances, emulator.nearness, len(local))[
                 self.left_out.ranks
             ]

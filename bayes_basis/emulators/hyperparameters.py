@@ -122,7 +122,7 @@ class Search:
             value, gradient, of_inputs = objective(vector[:size], inputs, self.outputs, shares)
             penalty, pull = _penalty(vector[:size], n, d)
             value, gradient = total * value + penalty, total * gradient + pull
-            value += 0.5 * moved.strength @ moved.strength / _WARP_SD**2
+            value += 0.5 * float(moved.strength @ moved.strength) / _WARP_SD**2
             if bend:
                 of_warp = total * np.sum(of_inputs * moved.in_strength(self.inputs), axis=0)
                 gradient = np.append(gradient, of_warp + moved.strength / _WARP_SD**2)

@@ -16,7 +16,7 @@ from bayes_basis.inference.results import PRIOR_DRAWS, Result
 from bayes_basis.inference.samplers import Effort, draw
 from bayes_basis.inference.unknowns import in_model
 from bayes_basis.matching import NROY
-from bayes_basis.problem.problem import basis_emulator, check_arguments
+from bayes_basis.problem.arguments import basis_emulator, check_arguments
 
 
 class SamplingError(RuntimeError):

@@ -17,7 +17,7 @@ from bayes_basis.emulators import Emulator, Prediction
 from bayes_basis.emulators.prediction import check_values
 from bayes_basis.inference.conditioning import KINDS, Conditioner, Kind
 from bayes_basis.inference.record import read_record
-from bayes_basis.problem.problem import basis_emulator, check_arguments
+from bayes_basis.problem.arguments import basis_emulator, check_arguments
 
 _MAX_ROWS = 256  # fields drawn at a time
 

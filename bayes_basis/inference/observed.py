@@ -13,8 +13,8 @@ from bayes_basis.inference.process import FieldProcess
 from bayes_basis.inference.unknowns import Unknowns
 from bayes_basis.matching import NROY
 from bayes_basis.problem import Domain, Problem
+from bayes_basis.problem.arguments import basis_emulator, check_arguments
 from bayes_basis.problem.likelihood import Likelihood
-from bayes_basis.problem.problem import basis_emulator, check_arguments
 
 MAX_JOINT = 2000  # experiments × vectors
 

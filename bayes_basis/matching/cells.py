@@ -17,9 +17,9 @@ from bayes_basis.matching.cell_rule import CellRule, ObservedValues, Pooling
 from bayes_basis.matching.nroy import NROY
 from bayes_basis.matching.wave import CellWave
 from bayes_basis.problem import Domain, EmptyNROYError
+from bayes_basis.problem.arguments import check_arguments
 from bayes_basis.problem.discrepancy.stating import as_stated
 from bayes_basis.problem.domain import POPULATION
-from bayes_basis.problem.problem import check_arguments
 
 
 @activity("History matching")

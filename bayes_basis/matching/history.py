@@ -11,8 +11,8 @@ from bayes_basis.matching.intervals import IntervalWave
 from bayes_basis.matching.nroy import NROY
 from bayes_basis.matching.wave import BasisWave
 from bayes_basis.problem import Domain, Problem
+from bayes_basis.problem.arguments import check_arguments
 from bayes_basis.problem.bounds import Bound, check_bound
-from bayes_basis.problem.problem import check_arguments
 
 
 @activity("History matching")

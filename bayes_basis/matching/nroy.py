@@ -218,8 +218,8 @@ class NROY:
     def design(self, n: int, *, random_seed: Seed = None) -> pd.DataFrame:
         """Runs for the next wave, all inside this space.
 
-        Six in seven go where they would most sharpen the posterior. The rest go where the emulator
-        knows least about this space. Any controls take the settings of the observed experiments.
+        Most go where they would sharpen the posterior, and the rest look for a second mode in
+        this space. Any controls take the settings of the observed experiments.
         For a stochastic simulator some runs are replicates, and a column gives each run a ``seed``.
         """
         check_count("n", n)

@@ -18,7 +18,8 @@ _WORST = 0.3  # the share by which the density may be off at any one point, so t
 def condensed(mixture: Mixture, mean: Floats, variance: Floats) -> Mixture:
     """The fewest nodes that a greedy choice finds, given the moments at a posterior sample."""
     shares = softmax(mixture.log_joint(mean, variance), axis=1)
-    ones, (*left,), kept = np.ones(len(shares)), np.flatnonzero(shares.max(axis=0) > 1e-9), []
+    ones, left = np.ones(len(shares)), np.flatnonzero(shares.max(axis=0) > 1e-9).tolist()
+    kept: list[int] = []
     while left and len(kept) < len(shares.T) // 2:
         fits = [nnls(shares[:, [*kept, node]], ones) for node in left]
         best = int(np.argmin([misses for _, misses in fits]))

@@ -120,23 +120,6 @@ class Likelihood:
             self if mixture is self.errors.mixture else replace(self, errors=KnownErrors(mixture))
         )
 
-    def tempered(self, values: Floats, errors: Floats | None = None) -> Callable[[float], Floats]:
-        """The log density as a function of β, where the errors' covariance is divided by β.
-
-        The emulator is evaluated once, and its errors are taken as independent between
-        experiments. The result is zero at β = 0.
-        """
-        mean, variance = self.moments(values, independent=True)
-        mixtures = list(self._mixtures(errors))
-
-        def log_density(beta: float) -> Floats:
-            result = np.full(len(mean), -np.inf)
-            for own, mixture in mixtures:
-                result[own] = mixture.log_density(mean[own], variance[own], beta)
-            return result
-
-        return log_density
-
     def moments(self, values: Floats, *, independent: bool = False) -> tuple[Floats, Floats]:
         """The mean and the variance of the coefficients, as a `Mixture` takes them."""
         inputs = self._inputs(values)

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from bayes_basis._display import Summary, count, names, representations
 from bayes_basis._progress import progress
-from bayes_basis._threads import small_matrices
 from bayes_basis._types import Floats, Seed
 from bayes_basis.basis import Geometry, Misfit
 from bayes_basis.basis.selection import RISK
@@ -18,14 +17,12 @@ from bayes_basis.emulators import CellEmulator, Corrections, Emulator, Validatio
 from bayes_basis.emulators.predictors import Predictor
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.space import Points, read_columns
-from bayes_basis.parameters.widening import check_succession
+from bayes_basis.problem.arguments import basis_emulator, check_arguments
 from bayes_basis.problem.bounds import Bound, check_bound, threshold_of
-from bayes_basis.problem.coverage import check_levels
-from bayes_basis.problem.diagnosis import empty_space, reachable
+from bayes_basis.problem.diagnosis import empty_space
 from bayes_basis.problem.discrepancy.evidence import Evidence
 from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
-from bayes_basis.problem.discrepancy.learning import Learning, fit_errors, strained_belief
-from bayes_basis.problem.discrepancy.stating import checked_alternatives
+from bayes_basis.problem.discrepancy.learning import fit_errors
 from bayes_basis.problem.domain import POPULATION, Domain, Restriction
 from bayes_basis.problem.error_fit import ErrorFit
 from bayes_basis.problem.experiment import Experiment, experiments_of
@@ -36,11 +33,11 @@ from bayes_basis.problem.mixture import Mixture, joined
 from bayes_basis.problem.null import remainder_size
 from bayes_basis.problem.rules import FieldRule, Tolerance, screening_order
 from bayes_basis.problem.search import Found, search
+from bayes_basis.problem.setting_up import with_learned, with_stated
 from bayes_basis.problem.variance_factors import ceilings, fit_factors
 
 _STARTS = 16  # runs from which a search looks for modes
 _POOLED = 2000  # points of a search that the variance factors are fitted on
-_GROSS = 2.0  # times the largest reconstruction error that stated errors are allowed
 _PROBES = 3  # best fits, and as many runs, at which tables of the learned errors are checked
 
 
@@ -121,63 +118,12 @@ class Problem:
         emulator = emulator.near(observations)
         domain = Domain(emulator.ensemble.space, within)
         rng = np.random.default_rng(random_seed)
-        setting_up = cls._learned if observations.discrepancy is None else cls._stated
-        return replace(
-            setting_up(emulator, observations, bound, domain, rng), observations=observations
-        )
-
-    @classmethod
-    def _stated(
-        cls,
-        emulator: Emulator,
-        observations: Observations,
-        bound: Bound,
-        domain: Domain,
-        rng: np.random.Generator,
-    ) -> Self:
-        """`of`, where the discrepancy is stated: check it, and then search."""
-
-        def under(errors: ErrorFit) -> Self:
-            alternatives = checked_alternatives(emulator, observations, errors, bound)
-            problem = cls.fit(observations.fix(errors.values), alternatives, domain, rng)
-            return replace(problem, error_fit=errors if errors.names else None)
-
-        problem = under(errors := fit_errors(emulator, observations))
-        if not errors.names:
-            return problem
-        # That fit left the coefficients free. The errors must also cover what no parameters reach.
-        belief = strained_belief(problem.best_fits, joined(problem.misfits), problem._moments_at)
-        return under(fit_errors(emulator, observations, errors, belief)) if belief else problem
-
-    @classmethod
-    def _learned(
-        cls,
-        emulator: Emulator,
-        observations: Observations,
-        bound: Bound,
-        domain: Domain,
-        rng: np.random.Generator,
-    ) -> Self:
-        """`of`, where the discrepancy is unknown: search under a first guess, and then learn it."""
-        with small_matrices(emulator.ensemble.n_runs):
-            learning = Learning.start(emulator, observations)
-            errors, first = learning.errors, learning.evidence.widened(learning.first)
-            draft = cls.fit(observations.fix(errors.values), [first], domain, rng)
-            prior = domain.population(POPULATION, rng)
-            learned = learning.finish(draft.best_fits, prior, draft._moments_at)
-        experiments = learned.experiments
-        # The family only approximates a real bias, so a modest excess is no reason to refuse.
-        gross = any(each.null.reconstruction_ratio(each.geometry) > _GROSS for each in experiments)
-        if gross or bound != "calibrated":
-            reachable([experiments], bound)
-        outside = np.array([each.null.outside for each in experiments])
-        return replace(
-            draft,
-            corrections=replace(draft.corrections, outside=outside),
-            alternatives=(experiments,),
-            discrepancy=learned,
-            error_fit=errors if errors.names else None,
-        )
+        fit = partial(cls.fit, domain=domain, rng=rng)
+        if observations.discrepancy is None:
+            found = with_learned(emulator, observations, bound, fit, domain, rng)
+        else:
+            found = with_stated(emulator, observations, bound, fit)
+        return replace(found, observations=observations)
 
     @classmethod
     def fit(
@@ -356,7 +302,7 @@ class Problem:
             raise empty_space(rule, self.alternatives[0], bound, self.space.from_unit(best))
         return rule
 
-    def _moments_at(self, unit: Floats) -> tuple[Floats, Floats]:
+    def moments_at(self, unit: Floats) -> tuple[Floats, Floats]:
         """The coefficients' means and variances at prior quantiles, with the variance factors."""
         mean, variance = self.likelihood.moments(self.space.from_unit(unit), independent=True)
         return mean, variance * joined(self.misfits).variance_factors
@@ -365,30 +311,3 @@ class Problem:
         """The parameters and the learned errors at each point."""
         errors = read_columns(points, list(self.observations.unknowns()))
         return self.space.values(points, controls=False), errors
-
-
-def basis_emulator(emulator: object) -> Emulator:
-    """The emulator as Theorem 1 needs it."""
-    if isinstance(emulator, CellEmulator):
-        return emulator.on_basis
-    if not isinstance(emulator, Emulator):
-        raise TypeError(
-            f"Expected the result of bb.fit_emulator as `emulator`, but got "
-            f"{type(emulator).__name__}. For a method of your own, use fit_emulator(regressor=)."
-        )
-    return emulator
-
-
-def check_arguments(ensemble: Ensemble, observations: object, within: Any) -> None:
-    """Refuse arguments of the wrong type, and waves that do not follow one another."""
-    for name, value, right, source in [
-        ("observations", observations, isinstance(observations, Observations), "Observations"),
-        ("within", within, within is None or hasattr(type(within), "region"), "history_match"),
-    ]:
-        if not right:
-            raise TypeError(
-                f"Expected the result of bb.{source} as `{name}`, but got {type(value).__name__}."
-            )
-    if within is not None:
-        check_succession(within.space, ensemble.space)
-    check_levels(ensemble, Domain(ensemble.space, within))

@@ -31,9 +31,9 @@ from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.levels import variable_names
 from bayes_basis.parameters.spread import contraction
 from bayes_basis.problem import EmptyNROYError, TerminalCaseError
+from bayes_basis.problem.arguments import basis_emulator, check_arguments
 from bayes_basis.problem.bounds import Bound
 from bayes_basis.problem.domain import POPULATION
-from bayes_basis.problem.problem import basis_emulator, check_arguments
 from bayes_basis.search.populations import temper
 from bayes_basis.workflows.alternatives import with_fixed_discrepancy, with_learned_discrepancy
 from bayes_basis.workflows.scoring import Split

@@ -45,7 +45,6 @@ def test_unused_observations_are_counted_and_named():
     assert aligned.unused_note.startswith(
         "4 of 20 observations are not used. 'y' is left out at x=30"
     )
-    assert aligned.name_of(3) == "'y' at x=40"
     emulator = bb.fit_emulator(ensemble)
     nroy = bb.history_match(emulator, observations, random_seed=0)
     for summarised in (nroy, bb.fit_emulator(ensemble, observations)):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -50,7 +52,8 @@ def test_the_gradient_is_that_of_the_likelihood(problem):
 def test_tempering_inflates_the_noise_alone(emulator, simulate, dense):
     observations = bb.Observations(simulate(1.1, 1.4), bb.cov.WhiteNoise(sd=0.01), discrepancy=0)
     problem = Problem.of(emulator, observations)
-    tempered = problem.likelihood.tempered(VALUES)
+    mixture, moments = problem.likelihood.errors.mixture, problem.likelihood.moments(VALUES)
+    tempered = partial(mixture.log_density, *moments)
     assert not tempered(0.0).any()
     for beta in (0.01, 1.0):
         expected = [dense(problem, x, beta=beta) for x in VALUES]

@@ -16,7 +16,7 @@ from bayes_basis.emulators import Emulator
 from bayes_basis.inference.process import span_at
 from bayes_basis.inference.pymc.ops import Moments, stacked
 from bayes_basis.inference.pymc.parameters import Theta, scalars
-from bayes_basis.problem.problem import basis_emulator
+from bayes_basis.problem.arguments import basis_emulator
 
 _INVERSES = {"identity": lambda y: y, "log": pt.exp, "sqrt": pt.square}
 _KEPT = 0.999  # of the variance that is not emulated

@@ -18,7 +18,7 @@ from bayes_basis.inference.pymc.ops import LogLikelihood, Replicate, arguments_o
 from bayes_basis.inference.pymc.parameters import Parameters, Theta, scalars
 from bayes_basis.inference.unknowns import Unknowns, in_model, negative
 from bayes_basis.parameters import Prior
-from bayes_basis.problem.problem import basis_emulator, check_arguments
+from bayes_basis.problem.arguments import basis_emulator, check_arguments
 
 OTHER_DATA = "A FieldLikelihood has a density only at its own observations. Build another."
 _DRAWS = 2000  # of an expression, to find its central 99%

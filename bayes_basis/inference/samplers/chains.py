@@ -78,8 +78,8 @@ class Chains:
     def is_smooth(self) -> bool:
         """Whether the draws have few repeats, and no chain stays long at one point."""
         moves = (np.diff(self.points, axis=1) != 0).any(axis=-1)
-        longest = max(np.bincount(each.cumsum()).max() for each in moves)
-        return self.repeats <= MAX_REPEATS and longest <= max(_MAX_STAY * moves.shape[1], 10)
+        longest = max(int(np.bincount(each.cumsum()).max()) for each in moves)
+        return self.repeats <= MAX_REPEATS and longest <= max(_MAX_STAY * len(moves.T), 10)
 
     @cached_property
     def convergence(self) -> Convergence:
