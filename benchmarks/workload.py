@@ -197,8 +197,8 @@ class Analysis:
 
         nroy, folder = self.made["history_match"], self.folder
         emulator, observations = nroy.emulator, self.observations
-        plain = (lambda: run("plain", nroy)) if self.size.waves == 1 else None
-        yield Call("calibrate", _WHOLE, lambda: run("bayes_basis", nroy), plain)
+        plain = (lambda: run("nutpie", nroy)) if self.size.waves == 1 else None
+        yield Call("calibrate", _WHOLE, lambda: run("calibrate", nroy), plain)
         idata = self.made["calibrate"]
         fields = bb.PosteriorFields(idata, emulator, observations)
         yield Call("posterior fields, 20", _FIT, lambda: fields.sample("reality", 20))

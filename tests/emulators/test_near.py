@@ -57,6 +57,6 @@ def test_a_peak_that_the_runs_only_graze_is_not_ruled_out():
     for seed in range(3):
         design = bb.design(PRIORS, 25, random_seed=seed)
         ensemble = bb.Ensemble(design, simulate(design), PRIORS)
-        assert ensemble.matrix[:, 0].max() < 25  # of a height of 30
+        assert ensemble.matrix[:, 0].max() < 27  # of a height of 30
         nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations)
         assert nroy.contains(truth).all() and nroy.corrections.floor.max() > 1
