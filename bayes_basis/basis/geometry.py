@@ -6,10 +6,10 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import qr
 
 from bayes_basis._batches import BATCH, batches, slices
 from bayes_basis._lapack import triangularise_rows
+from bayes_basis._linalg import svd
 from bayes_basis._threads import map_threads, small_matrices, thread_count
 from bayes_basis._types import Floats
 from bayes_basis.cov import Factor
@@ -93,9 +93,9 @@ class Geometry:
         """One geometry for each of the `whitened` fields after the first `count`."""
         rows, targets = np.vsplit(compress(whitened), [count])
         with small_matrices(count):
-            frame, upper, _ = qr(rows.T, mode="economic", pivoting=True, check_finite=False)
-            rank = np.count_nonzero(np.abs(upper.diagonal()) > 1e-11 * abs(upper[0, 0]))
-            frame = frame.T[: int(np.clip(rank, 1, factor.size))]
+            _, spread, frame = svd(rows)
+            rank = np.count_nonzero(spread > 1e-11 * spread[0])  # Rounding would point the rest.
+            frame = frame[: int(np.clip(rank, 1, factor.size))]
             rows, inside = rows @ frame.T, targets @ frame.T
         outside = np.sum((targets - inside @ frame) ** 2, axis=1) * (len(frame) < factor.size)
         return [

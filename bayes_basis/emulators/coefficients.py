@@ -105,4 +105,7 @@ def error_axes(subspace: Subspace, metric: Floats, misses: Floats) -> Subspace:
     errors = misses[subspace.runs] @ frame[seen].T
     turn = svd(errors, complete=True)[2]
     weights = turn @ (left[:, seen] / spread[seen]).T @ subspace.weights
-    return Subspace.project(subspace.runs, weights, metric)
+    turned = Subspace.project(subspace.runs, weights, metric)
+    # The run that goes furthest along each axis sets its sign, so that rounding does not.
+    furthest = turned.scores[np.abs(turned.scores).argmax(axis=0), range(len(weights))]
+    return turned.turned(np.diag(np.where(furthest < 0, -1.0, 1.0)))

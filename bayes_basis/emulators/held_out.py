@@ -87,6 +87,7 @@ class HeldOut:
         missed = np.sum((anomalies - targets @ frame) ** 2, axis=1)
         expected = rows.shape[1] - np.sum(whitening**2)  # Σ λ / (1 + λ) over unemulated variances
         noise = np.linalg.qr(whitening @ frame.T, mode="r").T
+        noise *= np.where(noise.diagonal() < 0, -1, 1)  # so that it does not depend on the frame
         return cls(
             fold, weights[fold.held_out], loadings, targets, noise, missed, missed - expected
         )

@@ -33,6 +33,9 @@ def test_fields_match_dense_conditioning(toy, monkeypatch):
     parts, z = toy.dense(process, toy.truth), process.values
     observe, bias = parts.observe, DISCREPANCY.dense(toy.ensemble.layout.cells("y"))
     simulator = parts.simulator + observe.T @ parts.outside @ observe
+    basis, hidden = process.emulator.basis, toy.z.isnull().to_numpy()
+    remainder = basis.subspace.near_root(basis.span.runs - basis.span.mean) * hidden
+    simulator += process.outside[0] * remainder.T @ remainder
     draws = {
         kind: fields.sample(kind, 1500, random_seed=0).to_numpy()
         for kind in ("simulator", "discrepancy", "reality", "observations")

@@ -14,7 +14,7 @@ def emulate(simulate, priors):
 
 
 def observe(field, sd, rng):
-    return bb.Observations(field + rng.normal(0, sd, field.shape), bb.cov.WhiteNoise(sd=sd))
+    return bb.Observations(field + rng.normal(0, sd, field.shape), bb.cov.WhiteNoise(sd=sd), 0)
 
 
 def sample(model):

@@ -93,7 +93,7 @@ def test_earlier_waves_stay_and_failed_sampling_is_a_row(linear, monkeypatch):
     def fail(*args, **kwargs):
         raise bb.SamplingError(["R-hat is 2"], xr.DataTree())
 
-    monkeypatch.setattr(module, "calibrate", fail)
+    monkeypatch.setattr(module, "calibrated", fail)
     first = bb.history_match(linear, bb.Observations(observed().where(X < 0.5), NOISE))
     observations = bb.Observations(observed().where(X >= 0.5), NOISE, SMOOTH)
     result = bb.compare_methods(linear, observations, first, held_out=0, random_seed=0)
