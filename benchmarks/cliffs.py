@@ -159,6 +159,15 @@ def comparison(clock: Clock) -> None:
     clock.notes.append(", ".join(dict.fromkeys(result.table["status"])))
 
 
+def yardstick(clock: Clock) -> None:
+    """What the two largest cases are measured against: five processes on 2,000 runs."""
+    from benchmarks import baselines
+
+    ensemble = waves_field(2000, 10, 0.1)[0]
+    scores = baselines.principal_components(ensemble.matrix, 5)[0]
+    clock("scikit-learn", baselines.Processes, ensemble.inputs, scores)
+
+
 CASES: dict[str, Callable[[Clock], Any]] = {
     "usual": lambda clock: clock.analyse(*waves_field(100, 10, 0.1)),
     "al5083": al5083,
@@ -172,6 +181,7 @@ CASES: dict[str, Callable[[Clock], Any]] = {
     "2000-rough-runs": lambda clock: clock.analyse(*waves_field(2000, 11, 1.0, (100, 100), 0.05)),
     "100-parameters": lambda clock: clock.analyse(*waves_field(1000, 100, 0.1)),
     "20000-runs": lambda clock: clock.analyse(*waves_field(20_000, 10, 0.1)),
+    "scikit-learn": yardstick,
 }
 
 
