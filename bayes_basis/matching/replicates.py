@@ -6,7 +6,7 @@ from bayes_basis._types import Bools, Floats
 from bayes_basis.emulators.stochastic import StochasticEmulator
 
 _AS_GOOD = 0.95  # the share of what a run teaches of the mean that its stand-in must teach too
-_NEARBY = 0.25  # of the design's spread: the noise has to be seen all over the posterior too
+_NEARBY = 0.05  # of the design's spread: more would leave too few points to follow the noise by
 
 
 def with_replicates(emulator: StochasticEmulator, values: Floats, allowed: Bools) -> Floats:

@@ -20,6 +20,7 @@ from bayes_basis.plots.report import write_report
 from bayes_basis.problem.errors import MismatchError
 from bayes_basis.sequential.plan import Plan
 from bayes_basis.sequential.records import Records
+from bayes_basis.sequential.refuting import unrefuted
 from bayes_basis.sequential.result import Waves
 from bayes_basis.sequential.source import Source
 from bayes_basis.sequential.stage import Stage
@@ -123,7 +124,7 @@ class Loop:
         """Fit an emulator, and rule out what it can."""
         emulator = fit_emulator(ensemble, self.observations, **self.emulator_options)
         rng, within = self.records.rng(number, "match"), last.nroy if last else None
-        nroy = history_match(emulator, self.observations, within, random_seed=rng)
+        nroy = unrefuted(history_match(emulator, self.observations, within, random_seed=rng), rng)
         return Stage(number, n_runs, fresh, emulator, self.observations, nroy, last, self.records)
 
     def _say(self, line: str) -> None:
