@@ -19,7 +19,7 @@ _KNOTS = 100
 _TREND = 10.0  # the prior sd of the level and of each slope, over that of the process
 _LENGTHS = np.log([0.08, 20.0])  # as shares of an input's range
 _SEARCHED = 6  # outputs, which are enough to fix the length scales that all share
-_SEARCHED_SITES = 400  # and four sites for each knot
+_SEARCHED_SITES = 800  # and eight sites for each knot
 _LENGTH_PRIOR = 1.5  # the sd of a log length scale about zero
 
 
