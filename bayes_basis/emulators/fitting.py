@@ -38,11 +38,7 @@ from bayes_basis.emulators.kernel import check_size
 from bayes_basis.emulators.nearness import DECAY, nearness, target_of
 from bayes_basis.emulators.predictors import Trainer
 from bayes_basis.emulators.regressors import CrossValidated, Regressor
-from bayes_basis.emulators.stochastic_fit import (
-    fit_stochastic,
-    noise_varies,
-    replicates_differ,
-)
+from bayes_basis.emulators.stochastic_fit import fit_stochastic, is_noisy
 from bayes_basis.emulators.subset import MOST_RUNS, OnSubset, design_of
 from bayes_basis.emulators.unlisted import warn_of_unlisted
 
@@ -170,7 +166,7 @@ def fit_emulator(
         with small_matrices(n):
             return warn_of_unlisted(fit_stochastic(*given).corrected_for(whitened, observed))
 
-    if stochastic is True or (stochastic and replicates_differ(ensemble)):
+    if stochastic is True:
         return noisy()
     with small_matrices(n):
         sketch = None if q else coefficients.worthwhile(recipe, whitened)
@@ -213,7 +209,7 @@ def fit_emulator(
         norm=norms[projection],
         left_out=LeftOut(variances, errors**2 / variances, order, corrections),
     )
-    if stochastic and noise_varies(emulator):
+    if stochastic and is_noisy(emulator):
         return noisy()
     with small_matrices(n):
         return warn_of_unlisted(emulator.corrected_for(whitened, observed))

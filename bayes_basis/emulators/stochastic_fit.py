@@ -29,6 +29,7 @@ _MOST_INPUTS = 25  # for a hundred knots to follow the mean, so that what is lef
 _SLIGHT = 1e-3  # of the runs' variance: less noise is better left to the usual process's nugget
 _PILOT_CELLS, _PILOT_RUNS = 8, 150  # on which unreplicated runs are tested for noise
 _NOISY = 0.25  # the least share of the nugget; noise usually gives over two thirds
+_TRACE = 0.02  # of the usual emulator's error: with less noise, the rest is a peak that it missed
 _AS_GOOD = 1.2  # a ratio of squared errors, which is about 1 for noise and 2 or more for a jump
 _MOSTLY_NOISE = 0.4  # the mean's variance over the noise's, beyond which they cannot be told apart
 _CLEAR_GAIN = 0.1  # in left-out log density for each cell, which a constant noise does not give
@@ -36,7 +37,14 @@ _RUNS_PER_VECTOR = 5  # for a covariance between the vectors
 _STEP = 1e-4  # of an input, for slopes
 
 
-def replicates_differ(ensemble: Ensemble) -> bool:
+def is_noisy(usual: Emulator) -> bool:
+    """Whether the runs show a noise that the `usual` emulator does not do justice to."""
+    if usual.predictor.noise().sum() < _TRACE * usual.mean_variance.sum():
+        return False
+    return _replicates_differ(usual.ensemble) or _noise_varies(usual)
+
+
+def _replicates_differ(ensemble: Ensemble) -> bool:
     """Whether runs at the same inputs show a noise that is worth emulating."""
     _, site, counts = np.unique(ensemble.inputs, axis=0, return_inverse=True, return_counts=True)
     if counts.max() == 1 or not _is_modest(ensemble):
@@ -48,7 +56,7 @@ def replicates_differ(ensemble: Ensemble) -> bool:
     return bool(np.mean(noise / runs.var(axis=0)) > _SLIGHT)
 
 
-def noise_varies(usual: Emulator) -> bool:
+def _noise_varies(usual: Emulator) -> bool:
     """Whether unreplicated runs show a noise whose size the `usual` emulator misjudges.
 
     A jump or a kink also gives errors that vary in size. It differs in that smoothing over it

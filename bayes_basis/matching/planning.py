@@ -31,7 +31,7 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     space, size = domain.space, max(_CANDIDATES, min(4 * n, 600), 2 * n)
     if problem is None:
         values = space.from_unit(domain.population(size, rng))
-        return values[_choose(_closeness(space.inputs(values)), np.ones((n, size), bool))]
+        return values[_choose(values, _closeness(space.inputs(values)), np.ones((n, size), bool))]
     # The corrections that expect the emulator to miss would spread the runs evenly, or keep them
     # near the old ones. A design does better to take the emulator at its word.
     emulator, ones = problem.emulator, np.ones(problem.emulator.basis.n_vectors)
@@ -47,7 +47,7 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     usual = np.median(covariance.diagonal()[favoured])
     covariance += _TIE_BREAK * usual * _closeness(inputs, favoured)
     turns = _EXPLORING if usual < _SHARP else _TURNS
-    return values[_choose(covariance, np.resize(turns, n)[:, None] == kinds)]
+    return values[_choose(values, covariance, np.resize(turns, n)[:, None] == kinds)]
 
 
 def axis_weights(misfit: Misfit, variances: Floats) -> Floats:
@@ -85,13 +85,14 @@ def _closeness(points: Floats, typical: Bools | slice = slice(None)) -> Floats:
     return np.asarray(np.exp(-cdist(scaled, scaled)))
 
 
-def _choose(covariance: Floats, targets: Bools) -> Ints:
+def _choose(points: Floats, covariance: Floats, targets: Bools) -> Ints:
     """One point for each row of `targets`, among those that the row marks.
 
     It is the point whose run would remove the largest share of the variance at those marked, given
     the runs already chosen. A variance that is already negligible counts for less.
     """
     floor = _ROUNDING * covariance.diagonal() + 1e-300
+    copies = np.unique(points, axis=0, return_inverse=True)[1]
     chosen: list[int] = []
     for marked in targets:
         variance, rows = np.maximum(covariance.diagonal(), 0) + floor, np.flatnonzero(marked)
@@ -99,7 +100,8 @@ def _choose(covariance: Floats, targets: Bools) -> Ints:
         gain = np.full(len(variance), -2.0)
         worth = 1 / (variance[part] + _SHARP)
         gain[part] = worth @ np.square(covariance[part, part]) / variance[part]
-        gain[chosen] = -3.0
+        gain[np.isin(copies, copies[chosen])] = -3.0  # A sample holds some points twice.
+        gain[chosen] = -4.0
         chosen.append(best := int(gain.argmax()))
         column = covariance[best] / np.sqrt(variance[best])
         covariance = dger(-1.0, column, column, a=covariance.T, overwrite_a=True).T

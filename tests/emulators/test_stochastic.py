@@ -75,6 +75,16 @@ def test_a_jump_is_not_taken_for_noise():
     assert not isinstance(bb.fit_emulator(bb.Ensemble(design, runs, PRIORS)), StochasticEmulator)
 
 
+def test_a_slight_noise_beside_a_missed_peak_keeps_the_usual_emulator():
+    design = bb.design(bb.idealised.PRIORS, 60, random_seed=0)
+    design = pd.concat([design, design[:3]], ignore_index=True)
+    ensemble = bb.idealised.ensemble(design=design, random_seed=0)
+    observations = bb.idealised.observations(random_seed=0)
+    emulator = bb.fit_emulator(ensemble, observations)
+    assert type(emulator) is bb.Emulator
+    assert not bb.history_match(emulator, observations).design(60, random_seed=0).duplicated().any()
+
+
 def test_a_large_field_has_the_noise_of_its_coefficients():
     emulator = bb.fit_emulator(ensemble_of(150, 1, cells=500), n_vectors=4, stochastic=True)
     draws = emulator.sample(pd.DataFrame({"a": [0.1, 0.9], "b": 0.5}), 500, random_seed=0)
