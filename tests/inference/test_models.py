@@ -1,5 +1,7 @@
 """The components among a user's own variables, and under PyMC's own functions."""
 
+import gc
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -8,6 +10,7 @@ import xarray as xr
 from scipy.stats import ks_2samp
 
 import bayes_basis as bb
+from bayes_basis.inference.pymc.ops import VectorFunction
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 QUIET = {"progressbar": False, "random_seed": 0}
@@ -174,3 +177,18 @@ def test_waves_may_differ_in_order_and_priors_may_be_anything(toy):
     assert nroy.contains(draws).all()
     assert (abs(draws.mean() - toy.truth) < 4 * draws.std()).all()
     assert np.isfinite(model.compile_logp(mode="FAST_COMPILE")(model.initial_point()))
+
+
+def test_compiled_code_calls_an_operation_itself_and_no_copy():
+    class Doubling(VectorFunction):
+        size, calls = 2, 0
+
+        def evaluate(self, x):
+            self.calls += 1
+            return 2 * x, None
+
+    x, op = pytensor.tensor.vector(), Doubling()
+    function = pytensor.function([x], op(x)[0], mode="NUMBA")
+    gc.collect()
+    assert function([1.0, 2.0]).tolist() == [2, 4]
+    assert op.calls == 1

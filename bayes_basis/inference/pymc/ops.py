@@ -1,8 +1,10 @@
 """PyTensor operations that call the library's own objects. All their state is in the graph."""
 
+import secrets
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numba
 import numpy as np
@@ -63,17 +65,26 @@ class VectorFunction(Op):
         return [(cotangents[0][:, None] * outputs[1]).sum(0)]
 
 
+_COMPILED: WeakValueDictionary[int, VectorFunction] = WeakValueDictionary()
+
+
+def _arrays(key: int, x: Floats) -> tuple[Floats, Floats]:
+    return _COMPILED[key].arrays(x)
+
+
 @numba_funcify.register(VectorFunction)
 def _in_object_mode(op: VectorFunction, node: Any = None, **kwargs: Any) -> Callable[..., Any]:
-    def arrays(x: Floats) -> tuple[Floats, Floats]:
-        return op.arrays(x)
+    """numba copies a pickle of all that the block names at every call, so it names only a key."""
+    _COMPILED[key := secrets.randbits(63)] = op
 
     def call(x: Floats) -> tuple[Floats, Floats]:
         with numba.objmode(value="float64[::1]", jacobian="float64[:, ::1]"):
-            value, jacobian = arrays(x)
+            value, jacobian = _arrays(key, x)
         return value, jacobian
 
-    return numba.njit(call)
+    compiled = numba.njit(call)
+    compiled.op = op  # so that it lives as long as the compiled code
+    return compiled
 
 
 class LogLikelihood(VectorFunction):
