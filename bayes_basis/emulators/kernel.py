@@ -13,7 +13,7 @@ from bayes_basis._types import Floats, Ints
 from bayes_basis.basis.theorem import Misfit, absorb
 from bayes_basis.emulators.correlation import correlate
 from bayes_basis.emulators.tiles import TILE, multiply_tile
-from bayes_basis.emulators.warp import bend
+from bayes_basis.emulators.warp import bend_each
 
 MAX_ENTRIES = 10**9
 _BLOCK = 20 * TILE  # points that go through the processes together
@@ -127,12 +127,13 @@ def _add_process(
     squares, values = products.reshape(-1), features[:n].reshape(-1)
     anchors, curvature, width = kernel.anchors[g], kernel.curvature[g], kernel.triangle.shape[1]
     signs, features[n], lifted[d + 1] = -np.ones((1, width)), 1.0, 1.0
-    signs[0, -1 - d :], warp = 1.0, kernel.warps[g]
+    signs[0, -1 - d :], warp = 1.0, np.repeat(kernel.warps[g], TILE).reshape(4, -1)
     for start in range(0, len(live), TILE):
         rows = live[start : start + TILE]
         for p in range(len(rows)):
             for j in range(d):
-                features[n + 1 + j, p] = bend(warp, j, inputs[rows[p], j])[0]
+                features[n + 1 + j, p] = inputs[rows[p], j]
+        bend_each(warp, features[n + 1 :].reshape(-1))
         multiply_tile(kernel.metric[g].T, features[n + 1 :], lifted, False)
         lifted[d] = 0.0
         for j in range(d):

@@ -49,15 +49,36 @@ class Warp:
 
 
 @njit(inline="always", error_model="numpy")
+def _log1p(y: float) -> float:
+    """log(1 + y) to rounding; a call to the C library would stop vectorisation.
+
+    With 1 + y = 2ⁿ (1 + f), it is n log 2 + 2 artanh(f / (2 + f)), whose series is short.
+    """
+    n = (np.float64((1 + y) * math.sqrt(2)).view(np.int64) >> 52) - 1023
+    shrink = np.int64((1023 - n) << 52).view(np.float64)
+    f = y * shrink + (shrink - 1)
+    s, series = f / (2 + f), 0.0
+    for power in (21, 19, 17, 15, 13, 11, 9, 7, 5, 3, 1):
+        series = series * (s * s) + 2 / power
+    return float(np.int32(n) * math.log(2) + s * series)
+
+
+@njit(inline="always", error_model="numpy")
 def bend(table: Floats, j: int, value: float) -> tuple[float, float]:
     """The warped value of input j, and its derivative."""
     w, growth, lower, width = table[0, j], table[1, j], table[2, j], table[3, j]
-    if abs(w) < _TINY:
-        return value, 1.0
     t = (value - lower) / width
     inside = min(max(t, 0.0), 1.0)
     slope = growth / (w * (1 + growth * inside))
-    return lower + width * (math.log1p(growth * inside) / w + (t - inside) * slope), slope
+    bent = lower + width * (_log1p(growth * inside) / w + (t - inside) * slope)
+    return (value, 1.0) if abs(w) < _TINY else (bent, slope)
+
+
+@compiled("contract")
+def bend_each(table: Floats, values: Floats) -> None:
+    """`bend` in place, where the `table` has a column for each value."""
+    for i in range(len(values)):
+        values[i] = bend(table, i, values[i])[0]
 
 
 @compiled()

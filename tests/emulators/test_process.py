@@ -144,3 +144,10 @@ def test_gradients_of_the_objective_in_the_hyperparameters_and_the_warp(seed, n,
     _, gradient, of_inputs = objective(setting, warp(blend.inputs), outputs, shares)
     of_warp = np.sum(of_inputs * warp.in_strength(blend.inputs), axis=0)
     np.testing.assert_allclose([*gradient, *of_warp], slopes, 1e-4, 1e-4)
+
+
+@given(st.floats(-12, 12).filter(lambda w: abs(w) > 1e-6), st.floats(0, 1))
+def test_a_warp_is_its_logarithm_to_rounding(w, t):
+    warp = Warp(np.array([w]), np.zeros(1), np.ones(1))
+    exact = np.log1p(np.expm1(w) * t) / w
+    np.testing.assert_allclose(warp(np.array([[t]])), exact, 1e-14, 1e-290)
