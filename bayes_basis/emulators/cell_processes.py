@@ -144,7 +144,7 @@ class SharedProcesses(CellProcesses):
 
     def _moments(self, inputs: Floats, cells: Ints) -> tuple[Floats, Floats]:
         count, n = len(inputs), len(self.runs)
-        features = featurise(self._kernel, 0, np.require(inputs, float, ["C", "W"]), False)[0]
+        features = featurise(self._kernel, 0, np.require(inputs, float, ["C", "W"])).values
         triangle = self._kernel.triangle[0]  # going through it loses half the digits that K⁻¹ would
         signed = features @ triangle.T
         signed[:, n:] *= -1

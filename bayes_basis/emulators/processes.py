@@ -194,7 +194,7 @@ class Processes(Regression):
     def _batches(self, inputs: Floats) -> list[Floats]:
         """The inputs, in pieces whose features' gradients take little memory."""
         points = _plain(inputs)
-        return [points[part] for part in batches(len(points), self.inputs.size, 2**19)] or [points]
+        return [points[part] for part in batches(len(points), self.outputs.size, 2**19)] or [points]
 
 
 def _plain(inputs: Floats) -> Floats:
