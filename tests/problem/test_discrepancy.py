@@ -183,3 +183,14 @@ def test_each_named_value_has_a_discrepancy_in_its_own_units():
     table = bb.history_match(bb.fit_emulator(runs, observations), observations).discrepancy.table
     assert (table["sd"] / units).between(0.02, 0.15).all()
     assert "output (metres, mm, microns)" in repr(runs)
+
+
+def test_a_reversal_is_caught_though_the_basis_could_describe_it():
+    priors, east = {"size": (1, 2), "phase": (0, 1)}, np.linspace(0, 2 * np.pi, 200)
+    design = bb.design(priors, 20, random_seed=0)
+    waves = [size * np.sin(2 * east + phase) for size, phase in [*design.to_numpy(), (1.5, 0.3)]]
+    ensemble = bb.Ensemble(design, xr.DataArray(waves[:-1], {"x": east}, ("run", "x")), priors)
+    z = waves[-1][::-1] + np.random.default_rng(0).normal(0, 0.3, 200)
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.3))
+    with pytest.raises(bb.TerminalCaseError, match="would fit if they were"):
+        bb.history_match(bb.fit_emulator(ensemble, observations), observations)

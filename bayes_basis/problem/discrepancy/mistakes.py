@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayes_basis._linalg import svd
 from bayes_basis._types import Floats
 from bayes_basis.data import Alignment
 from bayes_basis.problem.errors import TerminalCaseError
@@ -17,6 +18,7 @@ _LEAST_EXPLAINED = 0.1  # of the observed pattern
 _FAR, _FAR_SPREAD = 10.0, 2.5  # in sds of the error and of the runs: far only if beyond both
 _ENOUGH_EXPLAINED = 0.8  # at which the simulator is plainly of the right thing, however far
 _SHIFTS = 64  # tried along each dimension, beside the smallest
+_MARGIN = 0.25  # of the runs' range along a pattern, by which the truth may lie beyond them
 _LEFT = 0.03  # of the misfit, once a displacement is undone: a bias leaves much more
 
 
@@ -39,7 +41,7 @@ def check_mistakes(experiments: Sequence[Experiment], means: Floats, variances: 
     for e, each in enumerate(experiments):
         scores = each.emulator.basis.subspace.scores
         for name, field in _fields(each):
-            if words := _displacement(each.alignment, name, field):
+            if words := _displacement(each.alignment, name, field, scores):
                 raise _refusal(name, words, _squares(field, means[:, e], variances[:, e], scores))
             totals.setdefault(name, []).append(
                 _squares(field, means[:, e], variances[:, e], scores)
@@ -87,20 +89,26 @@ def _squares(field: _Field, means: Floats, variances: Floats, scores: Floats) ->
     return np.r_[count, count * np.array(misfits) - noise, count * np.array(others)]
 
 
-def _displacement(alignment: Alignment, name: str, field: _Field) -> str:
+def _displacement(alignment: Alignment, name: str, field: _Field, scores: Floats) -> str:
     """Words for a shift or reversal of the observations that would remove their misfit, if any."""
     template, index = alignment.layout.templates[name], alignment.layout.indices[name]
     if len(field.cells) < 4 * (len(field.vectors) + _PATTERN):
         return ""
-    frame = np.linalg.qr((field.vectors / field.sd).T)[0]
+    frame, triangle = np.linalg.qr((field.vectors / field.sd).T)
+    runs = scores @ triangle.T
+    frame = frame @ (axes := svd(runs - runs.mean(axis=0), complete=True)[2].T)
+    runs = runs @ axes
+    margin = _MARGIN * np.ptp(runs, axis=0)
+    low, high = runs.min(axis=0) - margin, runs.max(axis=0) + margin
 
     def excess(values: Floats) -> float:
-        """The mean square, beyond the error's, that no coefficients remove."""
+        """The mean square, beyond the error's, that no coefficients like the runs' remove."""
         gaps, known = (values - field.mean) / field.sd, ~np.isnan(values)
         if known.mean() < 0.6:
             return np.inf
-        own = frame if known.all() else np.linalg.qr(frame[known])[0]
-        left = gaps[known] - own @ (gaps[known] @ own)
+        own, gaps = frame[known], gaps[known]
+        best = gaps @ own if known.all() else np.linalg.lstsq(own, gaps)[0]
+        left = gaps - own @ best.clip(low, high)
         return float(left @ left / (len(left) - own.shape[1]) - 1)
 
     chance = 3 * np.sqrt(2 / len(field.cells))
