@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from bayes_basis._batches import slices
 from bayes_basis._compiled import compiled
@@ -102,14 +103,14 @@ def stretch(relative: float, reach: float) -> tuple[float, float]:
     return 1 + excess * damping, damping**2 / reach
 
 
-@compiled()
+@register_jitable
 def _scratch(kernel: Kernel) -> Floats:
     """Room for a tile's φ, T φ, lifted inputs and terms."""
     rows = 2 * kernel.weights.shape[1] + kernel.anchors.shape[2] + len(kernel.added)
     return np.zeros((rows, TILE))
 
 
-@compiled("contract")
+@register_jitable(error_model="numpy", fastmath={"contract"})
 def _add_process(
     kernel: Kernel,
     g: int,
@@ -126,8 +127,14 @@ def _add_process(
     lifted, totals = scratch[2 * size : 2 * size + d + 2], scratch[2 * size + d + 2 :]
     squares, values = products.reshape(-1), features[:n].reshape(-1)
     anchors, curvature, width = kernel.anchors[g], kernel.curvature[g], kernel.triangle.shape[1]
-    signs, features[n], lifted[d + 1] = -np.ones((1, width)), 1.0, 1.0
-    signs[0, -1 - d :], warp = 1.0, np.repeat(kernel.warps[g], TILE).reshape(4, -1)
+    signs, warp = np.empty((1, width)), np.empty((4, d * TILE))
+    features[n], lifted[d + 1], uncertain = 1.0, 1.0, False
+    for i in range(width):
+        signs[0, i] = -1.0 if i < width - 1 - d else 1.0
+    for i in range(4 * d * TILE):
+        warp[i % 4, i // 4] = kernel.warps[g, i % 4, i // (4 * TILE)]
+    for t in range(first, last):
+        uncertain |= kernel.variance[t] > 0
     for start in range(0, len(live), TILE):
         rows = live[start : start + TILE]
         for p in range(len(rows)):
@@ -149,7 +156,7 @@ def _add_process(
         for p in range(len(rows)):
             for t in range(first, last):
                 mean[rows[p], kernel.columns[t]] += totals[t - first, p]
-        if width == 0 or not kernel.variance[first:last].any():
+        if width == 0 or not uncertain:
             continue
         multiply_tile(kernel.triangle[g], features[size - width :], products, True)
         for i in range(width * TILE):
@@ -163,7 +170,7 @@ def _add_process(
                 variance[rows[p], kernel.columns[t]] += kernel.variance[t] * relative
 
 
-@compiled()
+@register_jitable
 def _reset(kernel: Kernel, mean: Floats, variance: Floats) -> None:
     for p in range(len(mean)):
         for k in range(len(kernel.added)):
