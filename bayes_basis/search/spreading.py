@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_basis._types import Floats
+from bayes_basis._types import Bools, Floats
 from bayes_basis.search.mixture import StudentMixture
 from bayes_basis.search.moves import move, resample
 from bayes_basis.search.populations import Descent, Score, inside
@@ -11,31 +11,41 @@ _PROPOSALS = 8  # for each point that is wanted, as many of them fall outside
 _UNCAPPED = 0.95
 _MAX_ROUNDS = 30  # each can about double the points' spread
 _GROWTH = 1.1  # in the volume over three rounds, below which proposals have reached the edge
+_SHORT = 0.01  # the relative variance of a descent of four stages, which seldom goes astray
+_FEW = 10  # dimensions, beyond which importance sampling is no better than a descent
 _LEAST_MISSED = 0.5  # of the known points, which may also stray into the tips of a region
 
 
 def completed(found: Descent, score: Score, hints: Floats, rng: np.random.Generator) -> Descent:
-    """`found`, together with the part of the region around the `hints`, if it missed that."""
-    known = hints[score(hints, 1.0) <= 1]
-    if not len(known) or (found.volume and _covers(found.unit, known, rng)):
+    """`found`, with the part of the region around the `hints` measured afresh where that is better.
+
+    A descent may miss that part, or come on it late and by luck, which misjudges its size.
+    """
+    known, n = hints[score(hints, 1.0) <= 1], len(found.unit)
+    if not len(known):
         return found
-    if (other := spread(score, known, len(found.unit), rng)) is None:
+    reached = bool(found.volume) and _beyond(found.unit, known, rng).mean() < _LEAST_MISSED
+    if reached and (found.relative_variance < _SHORT or known.shape[1] > _FEW):
         return found
-    if not found.volume or _covers(other.unit, found.unit, rng):
+    other = spread(score, known, n, rng)
+    if other is None or (reached and other.relative_variance > found.relative_variance):
+        return found
+    if not found.volume or not (rest := _beyond(other.unit, found.unit, rng)).any():
         return other
-    volumes, n = np.array([found.volume, other.volume]), len(found.unit)
-    chosen = rng.permutation(resample(np.repeat(volumes, n), n, rng))
+    weights = np.append(found.volume * rest, np.full(n, other.volume)) / n
+    chosen, volume = rng.permutation(resample(weights, n, rng)), weights.sum()
     unit, scores = np.vstack([found.unit, other.unit]), np.append(found.scores, other.scores)
-    variance = (volumes / volumes.sum()) ** 2 @ [found.relative_variance, other.relative_variance]
-    return Descent(unit[chosen], scores[chosen], volumes.sum(), variance, found.mixed)
+    share = other.volume / volume
+    variance = (1 - share) ** 2 * found.relative_variance + share**2 * other.relative_variance
+    return Descent(unit[chosen], scores[chosen], volume, variance, found.mixed)
 
 
-def _covers(sample: Floats, points: Floats, rng: np.random.Generator) -> bool:
-    """Whether most of the `points` are no further out than some of the `sample` are."""
+def _beyond(sample: Floats, points: Floats, rng: np.random.Generator) -> Bools:
+    """Which `points` are further out than any of the `sample`."""
     mixture = StudentMixture.fit(sample, rng)
     # The margin is a fall in log density that allows for points which the fit never saw.
     edge = mixture.log_density(sample).min() - sample.shape[1]
-    return bool(np.mean(mixture.log_density(points) < edge) < _LEAST_MISSED)
+    return np.asarray(mixture.log_density(points) < edge)
 
 
 def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Descent | None:

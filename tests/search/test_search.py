@@ -35,6 +35,17 @@ def test_hints_recover_a_piece_that_a_broad_near_miss_hides():
     assert uniformity(piece, region.sample(500, rng)) > 0.001
 
 
+def test_hints_put_right_a_descent_that_found_the_piece_late():
+    piece, rng = Ellipsoid.with_volume(1e-6, 4, random_seed=0), np.random.default_rng(0)
+
+    def score(unit, stop):
+        return np.minimum(piece.score(unit), 3 + 20 * np.sum((unit - piece.centre) ** 2, axis=1))
+
+    hints = piece.centre + 1e-4 * rng.standard_normal((100, 4))
+    volumes = [Region(score, 4, seed, hints=hints).rough_volume for seed in range(4)]
+    np.testing.assert_allclose(volumes, 1e-6, 0.06)
+
+
 def test_hints_add_a_piece_to_the_one_that_a_descent_finds():
     piece, rng = Ellipsoid.with_volume(1e-9, 5, random_seed=0), np.random.default_rng(0)
 
