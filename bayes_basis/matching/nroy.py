@@ -227,7 +227,9 @@ class NROY:
             raise ValueError(f"A design has at most {MAX_DESIGN} runs, but {n:,} were asked for.")
         problem = wave.problem if isinstance(wave := self.waves[-1], BasisWave) else None
         rng = np.random.default_rng(random_seed)
-        values = next_runs(problem, Domain(self.space, self).for_runs(rng), n, rng)
+        # Whoever left the earlier runs out of this wave will do so in the next.
+        alone = self.wave_of_run.min() == len(self.waves) > 1
+        values = next_runs(problem, Domain(self.space, self).for_runs(rng), n, rng, alone=alone)
         if not isinstance(emulator := self.emulator, StochasticEmulator):
             return self.space.frame(values)
         values = with_replicates(emulator, values, self.contains(emulator.ensemble.design))

@@ -22,11 +22,14 @@ _TIE_BREAK = 0.01  # spreads the runs where the emulator's covariance says littl
 _ROUNDING = 1e-4  # of a variance, which is all that is left of it near a chosen run
 
 
-def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Generator) -> Floats:
+def next_runs(
+    problem: Problem | None, domain: Domain, n: int, rng: np.random.Generator, *, alone: bool
+) -> Floats:
     """Values of the parameters, then the controls, for `n` runs inside the `domain`.
 
     Most are chosen to sharpen the emulator where the posterior is. The rest do so over the whole
-    domain, where a second mode may hide behind the emulator's errors.
+    domain, where a second mode may hide behind the emulator's errors. If they will be emulated
+    `alone`, without the earlier runs, some must go where the best of those were.
     """
     space, size = domain.space, max(_CANDIDATES, min(4 * n, 600), 2 * n)
     if problem is None:
@@ -38,10 +41,15 @@ def next_runs(problem: Problem | None, domain: Domain, n: int, rng: np.random.Ge
     problem = replace(problem, corrections=replace(problem.corrections, variance_factors=ones))
     predictor = replace(emulator.widened, added=0 * ones)
     pools = _pools(problem, predictor, domain, size, rng)
+    if alone and len(known := _among_best_runs(problem, domain, size, rng)) >= n // 2:
+        pools[1] = known
     kinds = np.repeat(range(len(pools)), [len(pool) for pool in pools])
     controls = problem.controls[rng.integers(len(problem.controls), size=len(kinds))]
     values = np.hstack([space.from_unit(np.vstack(pools)), controls])
     inputs, favoured = space.inputs(values), kinds == 0
+    if alone:
+        turns = np.resize(_TURNS, n)[:, None] == kinds
+        return values[_choose(values, _closeness(inputs, favoured), turns)]
     weights = axis_weights(problem.misfits[0], predictor.moments(inputs[favoured])[1])
     covariance = predictor.covariance(inputs, weights)
     usual = np.median(covariance.diagonal()[favoured])
@@ -76,6 +84,20 @@ def _pools(
     mean = problem.likelihood.moments(domain.space.from_unit(rest), independent=True)[0]
     gaps = joined(problem.misfits).terms(mean, 0 * mean)[0]
     return [np.vstack(wide), search.unit[-1, 1::2], rest[np.argsort(gaps)[: size // 2]]]
+
+
+def _among_best_runs(
+    problem: Problem, domain: Domain, size: int, rng: np.random.Generator
+) -> Floats:
+    """Points of the domain that lie between two of the runs nearest to the observations."""
+    ensemble, d = problem.emulator.ensemble, len(domain.space.names)
+    scores = np.tile(problem.emulator.basis.subspace.scores, len(problem.controls))
+    gaps = joined(problem.misfits).terms(scores, 0 * scores)[0]
+    best = domain.space.to_unit(ensemble.values[np.argsort(gaps)[: d + 2], :d])
+    first, second = best[rng.integers(len(best), size=(2, 2 * size))]
+    unit = first + rng.uniform(-0.25, 0.5, (2 * size, 1)) * (second - first)
+    unit = unit[((unit > 0) & (unit < 1)).all(axis=1) & (first != second).any(axis=1)]
+    return np.asarray(unit[domain.allows(unit)][: size // 2])
 
 
 def _closeness(points: Floats, typical: Bools | slice = slice(None)) -> Floats:

@@ -191,3 +191,19 @@ def test_a_per_cell_emulator_is_matched_cell_by_cell(bump):
     with pytest.raises(ValueError, match="needs a basis"):
         bb.history_match(emulator, bump.observations, bound="field")
     assert pickle.loads(pickle.dumps(nroy)).contains(bump.truth).all()
+
+
+def test_a_wave_that_will_not_be_pooled_returns_to_the_best_runs():
+    """An emulator of runs on the peak alone expects the peak to go on for ever."""
+    observations, rng = idealised.observations(random_seed=0), np.random.default_rng(0)
+    first = bb.fit_emulator(idealised.ensemble(random_seed=0), observations)
+    nroy = bb.history_match(first, observations)
+    on_peak = nroy.sample(40, random_seed=rng).assign(
+        theta4=rng.uniform(0.17, 0.23, 40), theta5=rng.uniform(0.7, 1, 40), theta6=-0.9
+    )
+    on_peak["theta6"] += rng.uniform(-0.05, 0.05, 40)
+    second = bb.fit_emulator(idealised.ensemble(design=on_peak, random_seed=rng), observations)
+    nroy = bb.history_match(second, observations, nroy)
+    design = nroy.design(35, random_seed=rng)
+    assert nroy.contains(design).all()
+    assert np.sum(design["theta4"].between(0.15, 0.25) & (design["theta6"] < -0.8)) >= 10
