@@ -12,6 +12,7 @@ import bayes_basis as bb
 from bayes_basis.inference.conditioning import Conditioner
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.problem import Problem
+from bayes_basis.problem.discrepancy.lookalike import left_out_misses
 from benchmarks import discrepancy as study
 
 TRUTH = np.array([1.1, 1.4])
@@ -194,3 +195,27 @@ def test_a_reversal_is_caught_though_the_basis_could_describe_it():
     observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.3))
     with pytest.raises(bb.TerminalCaseError, match="would fit if they were"):
         bb.history_match(bb.fit_emulator(ensemble, observations), observations)
+
+
+@pytest.mark.parametrize("cells", [3, 40])
+def test_left_out_misses_are_those_of_a_ridge_regression_on_the_other_rows(cells):
+    rows = np.random.default_rng(0).normal(5, 3, (12, cells))
+    for i, miss in enumerate(left_out_misses(rows)):
+        others = np.delete(rows, i, axis=0)
+        gap, others = rows[i] - others.mean(axis=0), others - others.mean(axis=0)
+        np.testing.assert_allclose(miss, np.linalg.solve(np.eye(cells) + others.T @ others, gap))
+
+
+def test_a_margin_that_no_run_has_is_not_taken_for_a_bias():
+    x, y = study.axis("x", 0, 1, 25), study.axis("y", 0, 1, 20)
+
+    def dome(a, b, c, d):
+        inside = 1 - ((x - 0.3 - 0.4 * c) ** 2 + (y - 0.5) ** 2 / (0.5 + d)) / (0.1 + 0.3 * b) ** 2
+        return (2 + a) * np.sqrt(inside.clip(0))
+
+    emulator = study.analytic(dome, "abcd", 40, 0.05).emulator
+    sds = []
+    for truth in [(0.9, 0.9, 0.85, 0.2), (0.95, 0.5, 0.98, 0.1), (0.5, 0.95, 0.1, 0.95)]:
+        observations = bb.Observations(noisy(dome(*truth)), NOISE)
+        sds.append(Problem.of(emulator, observations).discrepancy.table["sd"].item())
+    assert max(sds) < 0.5  # the dome is about 3 high

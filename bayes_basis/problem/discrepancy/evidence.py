@@ -19,6 +19,7 @@ from bayes_basis.problem.belief import Belief
 from bayes_basis.problem.discrepancy import family
 from bayes_basis.problem.discrepancy.family import NONE, Form
 from bayes_basis.problem.discrepancy.features import Features, setting_of
+from bayes_basis.problem.discrepancy.lookalike import lookalike_variance
 from bayes_basis.problem.discrepancy.products import Products, firm_cholesky, marginalised
 from bayes_basis.problem.discrepancy.reweighing import Reweigher
 from bayes_basis.problem.experiment import Experiment
@@ -156,6 +157,21 @@ class Evidence:
             gram[total + 1 :, total] += mixing.T @ (whitened @ left + kept * own[r + 1 :, r])
         gram[: total + 1, total + 1 :] = gram[total + 1 :, : total + 1].T
         return gram
+
+    @cached_property
+    def wary(self) -> "Evidence":
+        """The evidence that is left once the emulator's own misses may look like a discrepancy."""
+        roots = [self.field_root((form,) * len(self.features)) for form in family.FEW_FORMS]
+        factors = np.ones(len(self.experiments))
+        for e, (each, outside) in enumerate(zip(self.experiments, self.outside, strict=True)):
+            if outside * each.geometry.n_outside > 1:
+                variance = lookalike_variance(each, self.products[e].gram, roots)
+                factors[e] = max(variance / outside, 1.0)
+        if (factors == 1).all():
+            return self
+        evidence = replace(self, ratios=self.ratios * factors)
+        vars(evidence).update(products=self.products, projectors=self.projectors)
+        return evidence
 
     def reweigher(
         self, unfixed: Sequence[Experiment]

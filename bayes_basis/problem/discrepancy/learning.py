@@ -112,7 +112,7 @@ class Learning:
             if (wanted := white_part(evidence, white)) == white:
                 break
             evidence = measure(white := wanted)
-        first = _at_quantile(evidence.weigh(belief, family.FEW_FORMS), _FIRST)
+        first = _at_quantile(evidence.wary.weigh(belief, family.FEW_FORMS), _FIRST)
         return cls(observations, errors, white, evidence, stated, first)
 
     def finish(self, fits: Floats, prior: Floats, moments: Moments) -> LearnedDiscrepancy:
@@ -132,9 +132,13 @@ class Learning:
 
         closest = np.argsort(quadratic(evidence.misfit(self.first)))
         near = Linearised.around(fits[closest], prior, moments)
-        nodes, log_weights = _nodes(evidence.weigh(near.belief))
+        nodes, log_weights = _nodes(evidence.wary.weigh(near.belief))
         misfits = [evidence.misfit(node) for node in nodes]
-        shares = softmax(log_weights + [near.belief.log_evidence(each) for each in misfits])
+        fitting = np.array([near.belief.log_evidence(each) for each in misfits])
+        if (wary := evidence.wary) is not evidence:  # It sets the nodes' shares, and nothing else.
+            gaps = [near.belief.log_evidence(wary.misfit(node)) for node in nodes] - fitting
+            log_weights = log_weights + gaps - gaps[0]
+        shares = softmax(log_weights + fitting)
         variances = np.array([near.variances(each) for each in misfits])
         order = np.argsort(np.log(variances).sum(axis=1), kind="stable")
         credible = int(order[shares[order].cumsum().searchsorted(_MATCHING)])
