@@ -22,7 +22,9 @@ POINTS = pd.DataFrame(WAVES["points"])
 def assert_alike(found, expected):
     assert found.keys() == expected.keys()
     for name, values in expected.items():
-        np.testing.assert_allclose(found[name], values, rtol=1e-6, err_msg=name)
+        # A small variance is the difference of two large ones, so rounding shows sooner in an sd.
+        rtol = 1e-4 if name.startswith("sd ") else 1e-6
+        np.testing.assert_allclose(found[name], values, rtol=rtol, err_msg=name)
 
 
 @pytest.fixture(scope="module")
