@@ -5,14 +5,15 @@ is given a table, which is checked against the full calculation. Where no table 
 are worked out in full. So the density does not depend on what was asked of it before.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayes_basis._types import Floats
+from bayes_basis._batches import batches
+from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis.theorem import triangularise
 from bayes_basis.problem.error_fit import ErrorFit
 from bayes_basis.problem.experiment import is_sd
@@ -28,6 +29,7 @@ _LEVELS = 7  # boxes, each four times as many sds wide but at most twice as wide
 _WEAK = 0.25  # the sd of a log sd given the others, above which the term is probably minor
 _NODES = 20, 100  # times terms × (terms + 3): the most in a first table, and in a second try
 _NUMBERS = 2**24  # in one table (128 MB)
+_ROOMY = 32  # times its numbers are allowed for each point of a batch, so that it stays in cache
 _STEP = 1e-5  # in the log of a term: near the cube root of the rounding error
 _VAGUE = 1e-6  # an imagined observation of each coefficient, in its spread, keeps pivots positive
 
@@ -65,9 +67,11 @@ class _Frame(NamedTuple):
         """The inverse of `encode`, which keeps any leading axis."""
         count, q = self.like.targets.shape
         gram = numbers[..., :-count].reshape(*numbers.shape[:-1], count, q + 1, q + 1)
-        lower = np.linalg.cholesky(gram[..., :0:-1, :0:-1])[..., ::-1, ::-1].mT
-        gaps = np.linalg.solve(lower.mT, gram[..., 1:, :1])[..., 0]
-        loadings, normalisers = lower @ self.roots, numbers[..., -count:].copy()
+        flipped = gram[..., ::-1, ::-1].copy()
+        flipped[..., -1, -1] = 1e300  # which changes only the last pivot, and keeps it positive
+        root = np.linalg.cholesky(flipped)[..., ::-1, ::-1]
+        gaps, normalisers = root[..., 0, 1:], numbers[..., -count:].copy()
+        loadings = np.ascontiguousarray(root[..., 1:, 1:].mT) @ self.roots
         return self.like._replace(
             loadings=loadings,
             targets=gaps + loadings @ self.centre,
@@ -106,6 +110,23 @@ class LearnedErrors:
         except ValueError:  # The covariance is singular to within rounding, and the density zero.
             return self._frame.like._replace(normalisers=np.full(len(self._frame.roots), 1e300))
 
+    def grouped(self, errors: Floats) -> Iterator[tuple[Ints, Mixture]]:
+        levels, left = self._levels(errors), np.ones(len(errors), bool)
+        for level in np.unique(levels).tolist() if np.any(errors != errors[:1]) else ():
+            if table := self._table(level):
+                members = np.flatnonzero(levels == level)
+                for batch in batches(len(members), _ROOMY * table.coefficients.shape[1]):
+                    own = members[batch]
+                    try:
+                        mixture = self._frame.decode(table(errors[own][:, self._firsts]))
+                    except np.linalg.LinAlgError:
+                        continue
+                    left[own] = False
+                    yield own, mixture
+        distinct, which = np.unique(errors[left], axis=0, return_inverse=True)
+        for i, each in enumerate(distinct):
+            yield np.flatnonzero(left)[which == i], self.at(each)
+
     def with_slopes(self, errors: Floats) -> tuple[Mixture, Callable[[Slopes], Floats]]:
         """Names that share one term share its slope equally."""
         tied, positions = self._is_tied(errors), self.fit.positions
@@ -137,18 +158,20 @@ class LearnedErrors:
             found = Mixture._make(np.array([part] * len(points)) for part in self._frame.like)
         return found.loadings, found.targets, found.reconstruction_errors + found.normalisers
 
-    def _is_tied(self, errors: Floats) -> bool:
+    def _is_tied(self, errors: Floats) -> Bools:
         """Whether the names of one term have one value, as they do under its prior."""
-        shared = len(self._firsts) < len(errors)
-        return not shared or bool((errors[self._firsts][self.fit.positions] == errors).all())
+        return np.asarray((errors[..., self._firsts[self.fit.positions]] == errors).all(axis=-1))
+
+    def _levels(self, errors: Floats) -> Ints:
+        """The smallest box that holds each row of `errors`, or −1 where no table could."""
+        gaps = np.log(errors[:, None, self._firsts]) - self.fit.mode
+        inside = ((gaps >= self._reaches[0]) & (gaps <= self._reaches[1])).all(axis=2)
+        return np.where(inside.any(axis=1) & self._is_tied(errors), inside.argmax(axis=1), -1)
 
     def _table_for(self, errors: Floats) -> Table | None:
-        if not self._is_tied(errors):
-            return None
-        gaps = np.log(errors[self._firsts]) - self.fit.mode
-        inside = ((gaps >= self._reaches[0]) & (gaps <= self._reaches[1])).all(axis=1)
-        if not inside[level := int(inside.argmax())]:
-            return None
+        return self._table(int(self._levels(errors[None])[0]))
+
+    def _table(self, level: int) -> Table | None:
         if level not in self._tables:
             self._tables[level] = self._build(level)
         return self._tables[level]
@@ -208,4 +231,4 @@ class LearnedErrors:
 
     @cached_property
     def _tables(self) -> dict[int, Table | None]:
-        return {}
+        return {-1: None}

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from bayes_basis._batches import batches
-from bayes_basis._types import Floats, Ints
+from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.emulators.predictors import Predictor
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.problem.condensing import condensed
@@ -19,6 +19,9 @@ class Errors(Protocol):
 
     def at(self, errors: Floats) -> Mixture:
         """The misfits under these errors, (k,)."""
+
+    def grouped(self, errors: Floats) -> Iterator[tuple[Ints, Mixture]]:
+        """`at`, for (points, k): the positions of some of the points, and their misfits."""
 
     def with_slopes(self, errors: Floats) -> tuple[Mixture, Callable[[Slopes], Floats]]:
         """`at`, and the chain rule from derivatives by the misfits to those by the errors."""
@@ -32,6 +35,9 @@ class KnownErrors:
 
     def at(self, errors: Floats) -> Mixture:
         return self.mixture
+
+    def grouped(self, errors: Floats) -> Iterator[tuple[Ints, Mixture]]:
+        yield np.arange(len(errors)), self.mixture
 
     def with_slopes(self, errors: Floats) -> tuple[Mixture, Callable[[Slopes], Floats]]:
         return self.mixture, lambda _: errors
@@ -149,17 +155,16 @@ class Likelihood:
         return self.space.inputs(both)
 
     def _mixtures(self, errors: Floats | None) -> Iterator[tuple[Ints | slice, Mixture]]:
-        """The points that share each value of the errors, and the misfits under it."""
+        """Groups of the points whose errors are valid, and the misfits under those errors."""
         if not self.unknowns:
             yield slice(None), self.errors.at(np.empty(0))
             return
         if errors is None:
             raise ValueError(f"Expected values of the learned errors {list(self.unknowns)}.")
-        distinct, which = np.unique(errors, axis=0, return_inverse=True)
-        for i, each in enumerate(distinct):
-            if _positive(each):
-                yield np.flatnonzero(which == i), self.errors.at(each)
+        valid = np.flatnonzero(_positive(errors))
+        for own, mixture in self.errors.grouped(errors[valid]):
+            yield valid[own], mixture
 
 
-def _positive(errors: Floats) -> bool:
-    return bool(errors.min() > 0 and errors.max() < np.inf)
+def _positive(errors: Floats) -> Bools:
+    return np.asarray(((errors > 0) & (errors < np.inf)).all(axis=-1))

@@ -37,6 +37,9 @@ class Mixture(NamedTuple):
     Methods take the coefficients' `mean`, (points, experiments × q), and their `variance`. That
     has the same shape, or is a covariance, (points, q, experiments, experiments). For a stochastic
     simulator it is full, (points, experiments × q, experiments × q), and has no `slopes`.
+
+    Under learned errors, the loadings, targets, reconstruction errors and normalisers may have an
+    axis for the points before that for the nodes.
     """
 
     loadings: Floats
@@ -62,6 +65,8 @@ class Mixture(NamedTuple):
 
     def terms(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """I(x) − R and log|S|, both (points, nodes)."""
+        if self.loadings.ndim == 4:
+            return self._own_terms(mean, variance)
         if variance.ndim == 2 and self.bands.max() > _FULL_BAND:
             scaled = variance * self.variance_factors
             quadratic, log_det = diagonal_terms(self.loadings, self.targets, mean, scaled)
@@ -122,6 +127,18 @@ class Mixture(NamedTuple):
             shares,
         )
 
+    def _own_terms(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """`terms`, where each point has misfits of its own."""
+        if variance.ndim == 2 and self.bands.max() <= _FULL_BAND:
+            given = map(np.ascontiguousarray, (self.loadings, self.targets, mean, variance))
+            return _paired_terms(self.variance_factors, *given)
+        each = [
+            self._replace(loadings=h, targets=y).terms(mean[p : p + 1], variance[p : p + 1])
+            for p, (h, y) in enumerate(zip(self.loadings, self.targets, strict=True))
+        ]
+        quadratic, log_det = np.concatenate(each, axis=1)
+        return quadratic, log_det
+
     def _full(self, covariance: Floats) -> Floats:
         """V as a matrix for each point, with the variance factors."""
         full = np.einsum("pkef,kl->pekfl", covariance, np.eye(covariance.shape[1]))
@@ -166,6 +183,20 @@ def _terms(mixture: Mixture, mean: Floats, variance: Floats) -> tuple[Floats, Fl
     for j in range(count):
         misfit = node(mixture, j)
         for p in range(len(mean)):
+            quadratic[p, j], log_det[p, j] = _point_terms(misfit, mean[p], variance[p], work)
+    return quadratic, log_det
+
+
+@compiled()
+def _paired_terms(
+    factors: Floats, loadings: Floats, targets: Floats, mean: Floats, variance: Floats
+) -> tuple[Floats, Floats]:
+    points, count, q = targets.shape
+    quadratic, log_det = np.empty((points, count)), np.empty((points, count))
+    work = np.empty((q + 1, q))
+    for p in range(points):
+        for j in range(count):
+            misfit = Misfit(loadings[p, j], targets[p, j], factors, 0.0, 0.0, q)
             quadratic[p, j], log_det[p, j] = _point_terms(misfit, mean[p], variance[p], work)
     return quadratic, log_det
 

@@ -1,8 +1,8 @@
 """What the observations say of the discrepancy: its effect on Theorem 1, and its evidence."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -35,7 +35,11 @@ _LARGEST = 1e5  # error sds of the mean of a field, beyond which rounding would 
 class Widened(Experiment):
     """An experiment whose `geometry` is under other errors than its observations state."""
 
-    geometry: Geometry = field()
+    measure: Callable[[], Geometry]
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return self.measure()
 
 
 class Weighed(NamedTuple):
@@ -96,7 +100,7 @@ class Evidence:
 
     @cached_property
     def products(self) -> list[Products]:
-        return [Products.measure(each, self.features) for each in self.experiments]
+        return [Products.of(each, self.features) for each in self.experiments]
 
     @cached_property
     def projectors(self) -> list[Projector]:
@@ -182,7 +186,7 @@ class Evidence:
 
         def at(errors: Mapping[str, float]) -> Evidence:
             geometries, products = zip(*(each.at(errors) for each in reweighers), strict=True)
-            evidence = replace(self, experiments=_with_geometries(self.experiments, geometries))
+            evidence = replace(self, experiments=self._with_geometries(geometries.__getitem__))
             vars(evidence).update(products=products, mixings=self.mixings)
             return evidence
 
@@ -215,8 +219,14 @@ class Evidence:
         """The experiments, with this discrepancy counted in W."""
         if not any(form.size for form in node):
             return tuple(self.experiments)
-        geometries = [self.geometry(e, node) for e in range(len(self.experiments))]
-        return _with_geometries(self.experiments, geometries)
+        return self._with_geometries(partial(self.geometry, node=node))
+
+    def _with_geometries(self, geometry: Callable[[int], Geometry]) -> tuple[Experiment, ...]:
+        """The experiments, each with the `geometry` of its position once that is asked for."""
+        return tuple(
+            Widened(each.emulator, each.observations, each.controls, partial(geometry, e))
+            for e, each in enumerate(self.experiments)
+        )
 
     def given(self, belief: Belief) -> tuple[Floats, Floats]:
         """Inner products of z and the features with the coefficients integrated out.
@@ -254,13 +264,6 @@ class Evidence:
                 node[g] = either.forms[either.quantiles(0.5)[0]]
                 weighed += [found] * final
         return weighed
-
-
-def _with_geometries(
-    experiments: Sequence[Experiment], geometries: Sequence[Geometry]
-) -> tuple[Experiment, ...]:
-    pairs = zip(experiments, geometries, strict=True)
-    return tuple(Widened(e.emulator, e.observations, e.controls, each) for e, each in pairs)
 
 
 def _weigh(features: Features, gram: Floats, free: Floats, forms: Sequence[Form] | None) -> Weighed:

@@ -64,9 +64,18 @@ class Features:
 
     def at(self, cells: Ints) -> Floats:
         """Their values at some of the field's cells, (count, cells)."""
-        points, (fine, coarse) = self.places.points[cells], self._interpolants
-        shaped = self.patterns[:, None, cells] * coarse(points)[: self.n_coarse]
-        return np.vstack([fine(points), shaped.reshape(-1, len(cells))])
+        return np.vstack([self._interpolants[0](self.places.points[cells]), self._shaped(cells)])
+
+    def combined(self, weights: Floats, cells: Ints) -> Floats:
+        """``weights @ self.at(cells)``, which is quicker for a few rows of `weights`."""
+        plain, shaped = np.split(weights, [len(self.knots)], axis=1)
+        smooth = self._interpolants[0].combined(plain, self.places.points[cells])
+        return np.asarray(smooth + shaped @ self._shaped(cells))
+
+    def _shaped(self, cells: Ints) -> Floats:
+        """Those that follow the `patterns`."""
+        weights = self._interpolants[1](self.places.points[cells])[: self.n_coarse]
+        return np.asarray(self.patterns[:, None, cells] * weights).reshape(-1, len(cells))
 
     def mixing(self, setting: Floats) -> Floats:
         """The weight of each copy of the features at a `setting` of the controls."""

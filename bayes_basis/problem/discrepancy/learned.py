@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayes_basis._batches import batches
 from bayes_basis._display import Summary, names, percent, representations
+from bayes_basis._threads import stream_threads
 from bayes_basis._types import Floats, Ints
 from bayes_basis.basis import Misfit
 from bayes_basis.cov import WhiteNoise
@@ -232,9 +233,11 @@ class LearnedDiscrepancy:
         for each in self.features:
             own, start = weights[:, start : start + each.count], start + each.count
             inside = np.flatnonzero(np.isin(columns, each.columns))
-            for batch in batches(len(inside), 4 * each.count) if own.any() else ():
-                cells = each.columns.searchsorted(columns[inside[batch]])
-                result[:, inside[batch]] = own @ each.at(cells)
+            cells = each.columns.searchsorted(columns[inside])
+            pieces = batches(len(inside), 4 * each.count) if own.any() else []
+            parts = stream_threads(partial(each.combined, own), [cells[piece] for piece in pieces])
+            for piece, part in zip(pieces, parts, strict=True):
+                result[:, inside[piece]] = part
         return result
 
 

@@ -123,6 +123,10 @@ class Interpolant:
         """Their values, (knots, points)."""
         return self._inverse @ self._kernel(points)
 
+    def combined(self, weights: Floats, points: Floats) -> Floats:
+        """``weights @ self(points)``, which is quicker for a few rows of `weights`."""
+        return np.asarray((weights @ self._inverse) @ self._kernel(points))
+
     @cached_property
     def _length(self) -> float:
         gaps = cdist(self.knots, self.knots) + APART * np.eye(len(self.knots))

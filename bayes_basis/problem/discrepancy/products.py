@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from bayes_basis._batches import batches
+from bayes_basis._threads import stream_threads
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.basis import Geometry, Span
 from bayes_basis.cov import Factor
@@ -20,6 +22,7 @@ from bayes_basis.problem.discrepancy.features import Features
 from bayes_basis.problem.experiment import Experiment
 
 _HELD = 2**25  # numbers (256 MB) of whole fields at a time, where the errors are correlated
+_LATEST: "WeakKeyDictionary[Geometry, tuple[Sequence[Features], Products]]" = WeakKeyDictionary()
 
 
 class _Reader:
@@ -29,13 +32,13 @@ class _Reader:
     """
 
     def __init__(self, span: Span, weights: Floats, wanted: Bools) -> None:
-        self._span, self._weights, self._wanted = span, weights, wanted
+        self.span, self._weights, self._wanted = span, weights, wanted
         self._blocks: Iterator[Floats] = iter(())
         self._start = self._stop = len(wanted)
         self._cells, self._held = np.empty(0, np.intp), np.empty((len(weights), 0))
 
     def __call__(self, columns: Ints) -> Floats:
-        span, first, last = self._span, columns[0], columns[-1]
+        span, first, last = self.span, columns[0], columns[-1]
         if not is_lazy(span.runs):
             part = slice(first, last + 1) if last - first + 1 == len(columns) else columns
             runs = span.runs[:, part] - span.mean[part]
@@ -55,7 +58,7 @@ class _Reader:
         return self._held[:, self._cells.searchsorted(columns)]
 
     def __reduce__(self) -> tuple[type, tuple[Span, Floats, Bools]]:
-        return _Reader, (self._span, self._weights, self._wanted)
+        return _Reader, (self.span, self._weights, self._wanted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,8 @@ class Fields:
         part, used = alignment.fields[name], [self.features[g] for g in self._touched[name]]
         fields = partial(self._at, used)
         given = alignment.operator[part], alignment.values[part], len(self._axes)
-        return _gram(partial(_observed, fields, count, *given), count, factor)
+        each = map if is_lazy(self._reader.span.runs) else stream_threads
+        return _gram(partial(_observed, fields, count, *given), count, factor, each)
 
     def _at(self, features: Sequence[Features], columns: Ints) -> Floats:
         """The axes, the point among them nearest to z, and `features`, at some cells of a run."""
@@ -133,7 +137,16 @@ class Products:
     leftovers: dict[str, tuple[float, int, float]]
 
     @classmethod
-    def measure(cls, experiment: Experiment, features: Sequence[Features]) -> Self:
+    def of(cls, experiment: Experiment, features: Sequence[Features]) -> "Products":
+        """The latest for each geometry are remembered, so that fields and reports need no pass."""
+        known, products = _LATEST.get(experiment.geometry, ((), None))
+        if not (products and len(known) == len(features) and all(map(_alike, known, features))):
+            products = cls._measure(experiment, features)
+            _LATEST[experiment.geometry] = features, products
+        return products
+
+    @classmethod
+    def _measure(cls, experiment: Experiment, features: Sequence[Features]) -> Self:
         alignment, fields = experiment.alignment, Fields(experiment, features)
         r, leftovers = len(experiment.geometry.observed), {}
         gram = np.zeros((fields.count, fields.count))
@@ -178,6 +191,12 @@ def firm_cholesky(gram: Floats) -> Floats:
         return np.asarray(upper.T * np.sign(upper.diagonal()))
 
 
+def _alike(one: Features, other: Features) -> bool:
+    """Whether two sets of features, of one ensemble, are the same functions."""
+    parts = "columns", "knots", "n_coarse", "patterns"
+    return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in parts)
+
+
 def _observed(
     fields: Callable[[Ints], Floats],
     count: int,
@@ -200,14 +219,26 @@ def _observed(
     return result
 
 
-def _gram(observe: Callable[[slice], Floats], count: int, factor: Factor) -> Floats:
-    """Inner products under W⁻¹ of `count` fields, in memory that does not grow with both sizes."""
+def _gram(
+    observe: Callable[[slice], Floats],
+    count: int,
+    factor: Factor,
+    each: Callable[..., Iterator[Floats]],
+) -> Floats:
+    """Inner products under W⁻¹ of `count` fields, in memory that does not grow with both sizes.
+
+    `each` maps a function over pieces of the cells.
+    """
     pieces = batches(factor.size, 4 * count)
     if isinstance(factor, Diagonal):
-        whitened = (observe(piece) / factor.sd[piece] for piece in pieces)
-        return sum((each @ each.T for each in whitened), np.zeros((count, count)))
+
+        def square(piece: slice) -> Floats:
+            whitened = observe(piece) / factor.sd[piece]
+            return np.asarray(whitened @ whitened.T)
+
+        return sum(each(square, pieces), np.zeros((count, count)))
     if count * factor.size <= _HELD:
-        whole = factor.whiten(np.hstack([observe(piece) for piece in pieces]))
+        whole = factor.whiten(np.hstack([*each(observe, pieces)]))
         return whole @ whole.T
     gram = np.zeros((count, count))
     for rows in batches(count, factor.size, 2 * _HELD):
