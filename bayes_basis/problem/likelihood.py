@@ -6,12 +6,15 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from bayes_basis._batches import batches
+from bayes_basis._batches import batches, slices
+from bayes_basis._threads import map_threads, thread_count
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.emulators.predictors import Predictor
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.problem.condensing import condensed
 from bayes_basis.problem.mixture import Mixture, Slopes
+
+_THREAD_WORK = 2**15  # points × parameters × vectors, from which gradients gain from threads
 
 
 class Errors(Protocol):
@@ -95,8 +98,17 @@ class Likelihood:
         self, values: Floats, errors: Floats | None = None
     ) -> tuple[Floats, Floats, Floats]:
         """The log density, (points,), and its derivatives by `values` and by `errors`."""
+        errors = np.empty((len(values), 0)) if errors is None else errors
+        work = values.size * len(self.predictor.variance)
+        if work < _THREAD_WORK or self.unknowns:  # Tables of learned errors grow as they are used.
+            return self._with_gradient(values, errors)
+        pieces = slices(len(values), -(-len(values) // thread_count()))
+        found = map_threads(lambda own: self._with_gradient(values[own], errors[own]), pieces)
+        result, by_values, by_errors = map(np.concatenate, zip(*found, strict=True))
+        return result, by_values, by_errors
+
+    def _with_gradient(self, values: Floats, errors: Floats) -> tuple[Floats, Floats, Floats]:
         (count, d), (which, stretch) = values.shape, self.space.input_slopes(values)
-        errors = np.empty((count, 0)) if errors is None else errors
         result, by_inputs = np.full(count, -np.inf), np.zeros((count, d))
         by_errors = np.zeros(errors.shape)
         for p, (inputs, own) in enumerate(self._with_gradients(self._inputs(values))):
