@@ -212,8 +212,14 @@ class Evidence:
         return build_misfit(frame, loadings, anomaly, base.normaliser + log_det)
 
     def geometry(self, e: int, node: Node) -> Geometry:
-        """That of one experiment, with this discrepancy counted in W."""
-        return self.products[e].geometry(self.experiments[e].geometry, self.field_root(node))
+        """That of one experiment, with this discrepancy counted in W.
+
+        The emulator's misses count in W too. Otherwise they would be read as the part of a bias
+        that lies off the basis, and the rest of that bias would be taken out of the coefficients.
+        """
+        base, basis = self.experiments[e].geometry, self.experiments[e].emulator.basis
+        vectors, misses = basis.subspace.weights @ base.rows, self.wary.outside[e]
+        return self.products[e].geometry(base, self.field_root(node), vectors, misses)
 
     def widened(self, node: Node) -> tuple[Experiment, ...]:
         """The experiments, with this discrepancy counted in W."""

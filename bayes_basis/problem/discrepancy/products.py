@@ -1,5 +1,6 @@
 """One pass over an experiment's cells: inner products of the runs, z and the features."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -157,10 +158,16 @@ class Products:
             leftovers[name] = *_leftover(own, r, factor.size), float(probe @ probe / factor.size)
         return cls(gram, leftovers)
 
-    def geometry(self, base: Geometry, root: Floats) -> Geometry:
-        """The geometry once the features' weights, of covariance `root rootᵀ`, count as error."""
+    def geometry(self, base: Geometry, root: Floats, vectors: Floats, misses: float) -> Geometry:
+        """The geometry once the features' weights, of covariance `root rootᵀ`, count as error.
+
+        So does a variance of `misses` × W in every direction that the `vectors` do not span.
+        """
         r = base.rows.shape[1]
-        gram, log_det = marginalised(self.gram, r + 1, root)
+        along = self.gram[:, :r] @ np.linalg.qr(vectors.T)[0]
+        gram = (self.gram + misses * along @ along.T) / (1 + misses)
+        gram, log_det = marginalised(gram, r + 1, root)
+        log_det += (base.size - along.shape[1]) * math.log1p(misses)
         lower = firm_cholesky(gram)
         observed = base.observed @ lower[:r, :r] + lower[r, :r]
         outside = float(lower[r, r]) ** 2 * bool(base.n_outside)
