@@ -114,7 +114,7 @@ def kills(folder: Path) -> None:
     # Moments are drawn by the number of files that exist, so that they spread over the whole call.
     n_files = len(list(unbroken.directory.glob("runs/*.nc")))
     ends = unbroken.waves["runs"].cumsum().to_numpy()
-    moments = np.sort([*rng.integers(0, n_files, 6), *rng.choice(ends, 4)])
+    moments = np.sort([*rng.integers(0, n_files, 6), *rng.choice(ends[:-1], 4)])
     finished: dict[Path, int] = {}
     for moment in moments:
         call = subprocess.Popen([sys.executable, "-m", __spec__.name, "--resume", broken])
