@@ -9,14 +9,19 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import bayes_basis as bb
+from bayes_basis.basis import Geometry
 from bayes_basis.inference.conditioning import Conditioner
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.problem import Problem
 from bayes_basis.problem.discrepancy.lookalike import left_out_misses
+from bayes_basis.problem.discrepancy.products import Products
 from benchmarks import discrepancy as study
+from benchmarks.exact.records import PROBLEMS
+from benchmarks.exact.run import labelled
 
 TRUTH = np.array([1.1, 1.4])
 NOISE = bb.cov.WhiteNoise(sd=0.05)
+PLUME = PROBLEMS["plume"]
 
 
 def noisy(field, sd=0.05, seed=0):
@@ -219,3 +224,53 @@ def test_a_margin_that_no_run_has_is_not_taken_for_a_bias():
         observations = bb.Observations(noisy(dome(*truth)), NOISE)
         sds.append(Problem.of(emulator, observations).discrepancy.table["sd"].item())
     assert max(sds) < 0.5  # the dome is about 3 high
+
+
+def test_a_widened_geometry_has_the_dense_inner_products():
+    rng, size, r, misses = np.random.default_rng(0), 30, 6, 2.5
+    *axes, outside = np.linalg.qr(rng.normal(size=(size, r + 1)))[0].T
+    rows, observed, features = (
+        rng.normal(size=(8, r)),
+        rng.normal(size=r),
+        rng.normal(size=(5, size)),
+    )
+    fields, root = np.vstack([axes, 3 * outside, features]), rng.normal(size=(5, 4))
+    base, vectors = Geometry(rows, observed, 9.0, size, 0.0), rng.normal(size=(2, r))
+    found = Products(fields @ fields.T, {}).geometry(base, root, vectors, misses)
+
+    off_basis = np.eye(size) - np.linalg.pinv(vectors @ axes) @ vectors @ axes
+    total = np.eye(size) + misses * off_basis + features.T @ root @ root.T @ features
+    whole = np.vstack([rows @ axes, observed @ axes + 3 * outside])
+    compact = np.block([[found.rows, np.zeros((8, 1))], [found.observed, found.outside**0.5]])
+    np.testing.assert_allclose(compact @ compact.T, whole @ np.linalg.solve(total, whole.T))
+    assert found.log_det == pytest.approx(np.linalg.slogdet(total)[1])
+
+
+def test_a_rough_emulator_of_a_perfect_simulator_still_rules_out_most_of_the_prior():
+    priors, (truth, z) = {f"x{i}": (0, 1) for i in range(PLUME.d)}, PLUME.observe(1)
+    design = bb.design(priors, 60, random_seed=1)
+    ensemble = bb.Ensemble(design, labelled(PLUME, PLUME.simulate(design.to_numpy())), priors)
+    observations = bb.Observations(labelled(PLUME, z)[0], bb.cov.WhiteNoise(sd=PLUME.sd))
+    nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations)
+    assert nroy.contains(dict(zip(priors, truth, strict=True))).all() and nroy.fraction < 0.3
+
+
+def test_fields_are_drawn_without_another_pass_over_the_cells(plane, monkeypatch):
+    emulator, _, field, bias = plane
+    observations = bb.Observations(noisy(field + bias), NOISE)
+    idata = draws(emulator, observations)[0]
+    monkeypatch.delattr(Products, "_measure")
+    drawn = bb.PosteriorFields(idata, emulator, observations).sample("discrepancy", 20)
+    assert np.corrcoef(drawn.mean("draw").values.ravel(), np.ravel(bias))[0, 1] > 0.5
+
+
+def test_threads_give_the_same_gradients(problem, monkeypatch):
+    points = TRUTH + np.random.default_rng(0).normal(0, 0.02, (5, 2))
+    errors = np.full((5, len(problem.likelihood.unknowns)), 0.06)
+    whole = problem.likelihood.with_gradient(points, errors)
+    monkeypatch.setattr("bayes_basis.problem.likelihood._THREAD_WORK", 0)
+    monkeypatch.setattr("bayes_basis.problem.likelihood.thread_count", lambda: 2)
+    for found, expected in zip(
+        problem.likelihood.with_gradient(points, errors), whole, strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-6)

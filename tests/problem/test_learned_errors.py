@@ -69,3 +69,22 @@ def test_a_stated_sd_covers_what_no_parameters_in_the_prior_can_reach():
     nroy = bb.history_match(bb.fit_emulator(runs, observations), observations)
     assert 0.1 < nroy.problem.error_fit.values["discrepancy_sd"] < 1
     assert nroy.contains({"a": 0.99, "b": 0.5}).all()
+
+
+@pytest.mark.parametrize("n_experiments", [1, 3])
+def test_a_batch_of_errors_gives_what_each_does_alone(
+    emulator, controlled, simulate, n_experiments
+):
+    z, settings, rng = simulate(*TRUTH), None, np.random.default_rng(0)
+    if n_experiments > 1:
+        emulator, settings = controlled
+        z = xr.concat([simulate(*TRUTH, load) for load in settings["load"]], "experiment")
+    error = bb.cov.WhiteNoise(sd=pm.LogNormal.dist(np.log(0.1), 1))
+    observations = bb.Observations(z + rng.normal(0, 0.1, z.shape), error, settings=settings)
+    likelihood = Problem.of(emulator, observations).likelihood
+    sds = np.array([[0.1, 0.09, -1.0, 0.11, 0.25, 1e4, 0.1, np.inf]]).T
+    points = TRUTH + rng.normal(0, 0.02, (len(sds), 2))
+    for method in (likelihood, likelihood.implausibility):
+        alone = [method(point[None], sd[None])[0] for point, sd in zip(points, sds, strict=True)]
+        np.testing.assert_allclose(method(points, sds), alone, rtol=1e-8)
+        assert np.isfinite(alone).sum() == 6

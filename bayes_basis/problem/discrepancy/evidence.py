@@ -165,7 +165,7 @@ class Evidence:
     @cached_property
     def wary(self) -> "Evidence":
         """The evidence that is left once the emulator's own misses may look like a discrepancy."""
-        roots = [self.field_root((form,) * len(self.features)) for form in family.FEW_FORMS]
+        roots = [self.field_root((form,) * len(self.features)) for form in family.LOOKALIKE_FORMS]
         factors = np.ones(len(self.experiments))
         for e, (each, outside) in enumerate(zip(self.experiments, self.outside, strict=True)):
             if outside * each.geometry.n_outside > 1:

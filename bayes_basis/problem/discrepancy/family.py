@@ -62,6 +62,7 @@ FORMS = (
     *(Form(1.5, 0.3, shaped=1.0, drift=drift) for drift in (0.25, 0.5, 1.0, 2.0, 4.0)),
 )
 FEW_FORMS = (Form(0.5, 0.06), Form(1.5, 0.3), Form(1.5, 0.3, shaped=0.5))
+LOOKALIKE_FORMS = (*FEW_FORMS, Form(1.5, 0.3, shaped=1.0, drift=0.25))
 CHECKED_FORMS = (*FEW_FORMS, Form(np.inf, 0.2), Form(1.5, 0.3, shaped=1.0))
 SCALAR_FORMS = tuple(Form(0.5, 1.0, amplitude=each) for each in (AS_ERROR, AS_SPREAD))
 

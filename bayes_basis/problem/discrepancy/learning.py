@@ -135,7 +135,8 @@ class Learning:
         nodes, log_weights = _nodes(evidence.wary.weigh(near.belief))
         misfits = [evidence.misfit(node) for node in nodes]
         fitting = np.array([near.belief.log_evidence(each) for each in misfits])
-        if (wary := evidence.wary) is not evidence:  # It sets the nodes' shares, and nothing else.
+        # Wariness sets only the nodes' shares: in the likelihood it would shrink a learned error.
+        if (wary := evidence.wary) is not evidence:
             gaps = [near.belief.log_evidence(wary.misfit(node)) for node in nodes] - fitting
             log_weights = log_weights + gaps - gaps[0]
         shares = softmax(log_weights + fitting)
