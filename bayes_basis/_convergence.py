@@ -33,7 +33,7 @@ class Convergence(NamedTuple):
         """What is wrong, for so many draws in all."""
         enough = min(400, n_draws / 5)
         checks = {
-            f"R-hat is {self.rhat:.3f}, above {MAX_RHAT}": self.rhat > MAX_RHAT,
+            f"R-hat is {self.rhat:.4f}, above {MAX_RHAT}": self.rhat > MAX_RHAT,
             f"the effective sample size is {self.ess:.0f}, under {enough:.0f}": self.ess < enough,
             f"{self.divergent:.2%} of steps diverged": self.divergent > MAX_DIVERGENT,
         }

@@ -37,7 +37,7 @@ class SamplingError(RuntimeError):
     def __str__(self) -> str:
         return (
             f"Sampling failed its checks: {'; '.join(self.faults)}. The draws are in this error's "
-            "`idata`. Look at az.plot_pair of them, then raise `draws` and `tune`, reparameterise "
+            "`idata`. Look at az.plot_pair of them, then raise `draws`, reparameterise "
             "your own variables, or run another wave so that the emulator is smoother there."
         )
 

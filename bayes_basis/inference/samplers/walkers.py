@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from bayes_basis._convergence import MAX_RHAT
 from bayes_basis._progress import progress
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.inference.samplers.chains import Chains, Effort
@@ -29,6 +30,7 @@ _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its compone
 _STRETCH = 32  # draws from each walker, or half in short runs: unmixed walkers then fail the checks
 _APART = 0.7  # travel between draws, at which about a third of them are effective
 _MAX_THINNING = 128
+_NEARLY = 1.03  # an R-hat that four times that thinning is likely to mend
 _MAX_STAGES = 300  # temperatures; each narrows the walkers several times over
 
 
@@ -105,14 +107,15 @@ class Walkers:
         self.take(np.resize(self.rng.permutation(len(self.points)), effort.chains * each))
         path: list[Floats] = []
         thinning = int(np.clip(np.ceil(_APART / max(self.pace, 1e-9)), 1, _MAX_THINNING // 2))
-        while thinning <= _MAX_THINNING:
+        rhat = np.inf
+        while thinning <= _MAX_THINNING * (4 if MAX_RHAT < rhat < _NEARLY else 1):
             for _ in progress(range(stretch - len(path)), "Sampling"):
                 for _ in range(thinning):
                     self.sweep()
                 path.append(self.points.copy())
             points = np.stack(path, axis=1).reshape(effort.chains, -1, self.target.size)
-            yield Chains("walkers", self.target, points[:, : effort.draws])
-            path, thinning = path[1::2], 2 * thinning
+            yield (chains := Chains("walkers", self.target, points[:, : effort.draws]))
+            path, thinning, rhat = path[1::2], 2 * thinning, chains.convergence.rhat
 
     def _warm_up(self) -> None:
         """Move and refit, until the density has stopped rising and the mixture improving.
