@@ -1,7 +1,7 @@
 """Many Markov chains, called walkers, that step together so that the density is taken in batches.
 
-All their proposals come from a mixture g that is fitted to them. It is refitted during warm-up
-only, so that each walker is afterwards a Metropolis-Hastings chain of its own.
+All their proposals come from a mixture g that is fitted to them. It is never refitted while draws
+are kept, so that each walker is then a Metropolis-Hastings chain of its own.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from bayes_basis._convergence import MAX_RHAT
 from bayes_basis._progress import progress
 from bayes_basis._types import Bools, Floats, Ints
 from bayes_basis.inference.samplers.chains import Chains, Effort
@@ -30,7 +29,6 @@ _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its compone
 _STRETCH = 32  # draws from each walker, or half in short runs: unmixed walkers then fail the checks
 _APART = 0.7  # travel between draws, at which about a third of them are effective
 _MAX_THINNING = 128
-_NEARLY = 1.03  # an R-hat that four times that thinning is likely to mend
 _MAX_STAGES = 300  # temperatures; each narrows the walkers several times over
 
 
@@ -107,15 +105,21 @@ class Walkers:
         self.take(np.resize(self.rng.permutation(len(self.points)), effort.chains * each))
         path: list[Floats] = []
         thinning = int(np.clip(np.ceil(_APART / max(self.pace, 1e-9)), 1, _MAX_THINNING // 2))
-        rhat = np.inf
-        while thinning <= _MAX_THINNING * (4 if MAX_RHAT < rhat < _NEARLY else 1):
+        seen: list[Floats] = []
+        while thinning <= _MAX_THINNING:
             for _ in progress(range(stretch - len(path)), "Sampling"):
                 for _ in range(thinning):
                     self.sweep()
                 path.append(self.points.copy())
             points = np.stack(path, axis=1).reshape(effort.chains, -1, self.target.size)
-            yield (chains := Chains("walkers", self.target, points[:, : effort.draws]))
-            path, thinning, rhat = path[1::2], 2 * thinning, chains.convergence.rhat
+            yield Chains("walkers", self.target, points[:, : effort.draws])
+            thinning *= 2
+            if self.hamiltonian:
+                path = path[1::2]
+                continue
+            # Walkers linger where the mixture is too thin, so their paths show how to mend it.
+            seen, path = [*seen, *path], []
+            self.mixture = StudentMixture.fit(np.vstack(seen), self.rng, self.mixture).widened()
 
     def _warm_up(self) -> None:
         """Move and refit, until the density has stopped rising and the mixture improving.
