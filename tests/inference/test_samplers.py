@@ -95,12 +95,15 @@ def test_a_nudge_keeps_the_mixture_whose_density_is_normalised():
     assert stats.kstest(points[:, 0], lambda x: np.interp(x, grid, cdf)).pvalue > 0.01
 
 
-def test_walkers_that_do_not_mix_fail_their_checks():
+def test_walkers_that_do_not_mix_fail_their_checks_and_then_mend_their_proposals():
     walkers = Walkers.settled(Banana(), np.random.default_rng(0))
     mixture = walkers.mixture
     walkers.mixture = StudentMixture(mixture.weights, mixture.means + 50, mixture.roots)
     walkers.step = 1e-3
-    assert all(chains.faults for chains in islice(walkers.chains(Effort(1000, 1, 4)), 2))
+    attempts = walkers.chains(Effort(1000, 1, 4))
+    assert next(attempts).faults
+    chains = first_sound(islice(attempts, 3))
+    assert Banana().distance(chains.flat) < 2 / np.sqrt(chains.convergence.ess)
 
 
 class Wide(Banana):
