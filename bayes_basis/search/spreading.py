@@ -10,7 +10,7 @@ from bayes_basis.search.populations import Descent, Score, inside
 _PROPOSALS = 8  # for each point that is wanted, as many of them fall outside
 _UNCAPPED = 0.95
 _MAX_ROUNDS = 30  # each can about double the points' spread
-_GROWTH = 1.1  # in the volume over three rounds, below which proposals have reached the edge
+_GROWTH = 0.1  # in the log of the points' extent over two rounds, below which they fill their part
 _SHORT = 0.01  # the relative variance of a descent of four stages, which seldom goes astray
 _FEW = 10  # dimensions, beyond which importance sampling is no better than a descent
 _LEAST_MISSED = 0.5  # of the known points, which may also stray into the tips of a region
@@ -53,7 +53,7 @@ def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Des
 
     None if there are too few of those to give a shape.
     """
-    unit, volumes = known, [0.0, 0.0]
+    unit, extents = known, [-np.inf, -np.inf]
     for _ in range(_MAX_ROUNDS):
         if len(np.unique(unit, axis=0)) <= unit.shape[1] + 1:
             return None
@@ -63,11 +63,12 @@ def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Des
         if not len(points := points[score(points, 1.0) <= 1]):
             return None
         weights = np.exp(-mixture.log_density(points))
-        volumes.append(weights.sum() / (_PROPOSALS * n))
         # In many dimensions one weight would take all. The moves make up for capping them.
         unit = points[resample(weights.clip(max=np.quantile(weights, _UNCAPPED)), n, rng)]
         unit, scores = move(unit, np.zeros(n), lambda u: score(u, 1.0), inside, rng, 2)
-        if max(volumes[-3:]) < _GROWTH * min(volumes[-3:]):
+        # The volume itself is too noisy to show when it has stopped growing.
+        extents.append(np.linalg.slogdet(np.atleast_2d(np.cov(unit.T)))[1] / 2)
+        if extents[-1] < extents[-3] + _GROWTH:
             break
     variance = np.sum((weights / weights.sum()) ** 2) - 1 / (_PROPOSALS * n)
-    return Descent(unit, scores, float(volumes[-1]), float(variance))
+    return Descent(unit, scores, float(weights.sum() / (_PROPOSALS * n)), float(variance))
