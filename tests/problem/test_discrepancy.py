@@ -13,14 +13,15 @@ from bayes_basis.basis import Geometry
 from bayes_basis.inference.conditioning import Conditioner
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.problem import Problem
-from bayes_basis.problem.discrepancy.lookalike import left_out_misses
+from bayes_basis.problem.discrepancy.lookalike import left_out_misses, with_misses
 from bayes_basis.problem.discrepancy.products import Products
+from bayes_basis.problem.experiment import experiments_of
 from benchmarks import discrepancy as study
 from benchmarks.exact.records import PROBLEMS
 from benchmarks.exact.run import labelled
 
 TRUTH = np.array([1.1, 1.4])
-NOISE = bb.cov.WhiteNoise(sd=0.05)
+NOISE, FINE = bb.cov.WhiteNoise(sd=0.05), bb.cov.WhiteNoise(sd=0.01)
 PLUME = PROBLEMS["plume"]
 
 
@@ -156,6 +157,8 @@ def test_noise_that_is_understated_becomes_an_uncorrelated_part(plane):
     ("change", "words"),
     [
         (lambda z: 1000 * z, "units"),
+        (lambda z: 10 * z, "times smaller"),
+        (lambda z: -z, "of the other sign"),
         (lambda z: z + 273.15, "error sds away"),
         (lambda z: z.roll(x=3), "moved -3 cells along 'x'"),
         (lambda z: z.copy(data=z.values[:, ::-1]), "reversed along 'y'"),
@@ -166,6 +169,11 @@ def test_mistakes_are_not_learned(plane, change, words):
     emulator, _, field, _ = plane
     with pytest.raises(bb.TerminalCaseError, match=words):
         bb.history_match(emulator, bb.Observations(noisy(change(field)), NOISE))
+
+
+def test_a_moderate_gain_is_a_bias_and_no_mistake(plane):
+    emulator, _, field, _ = plane
+    assert Problem.of(emulator, bb.Observations(noisy(1.4 * field), NOISE)).discrepancy
 
 
 def test_a_bias_that_experiments_share_is_forecast_at_a_new_setting(controlled, simulate):
@@ -211,19 +219,49 @@ def test_left_out_misses_are_those_of_a_ridge_regression_on_the_other_rows(cells
         np.testing.assert_allclose(miss, np.linalg.solve(np.eye(cells) + others.T @ others, gap))
 
 
-def test_a_margin_that_no_run_has_is_not_taken_for_a_bias():
+def dome(a, b, c, d):
     x, y = study.axis("x", 0, 1, 25), study.axis("y", 0, 1, 20)
+    inside = 1 - ((x - 0.3 - 0.4 * c) ** 2 + (y - 0.5) ** 2 / (0.5 + d)) / (0.1 + 0.3 * b) ** 2
+    return (2 + a) * np.sqrt(inside.clip(0))
 
-    def dome(a, b, c, d):
-        inside = 1 - ((x - 0.3 - 0.4 * c) ** 2 + (y - 0.5) ** 2 / (0.5 + d)) / (0.1 + 0.3 * b) ** 2
-        return (2 + a) * np.sqrt(inside.clip(0))
 
-    emulator = study.analytic(dome, "abcd", 40, 0.05).emulator
+@pytest.fixture(scope="module")
+def domes():
+    return study.analytic(dome, "abcd", 40, 0.05).emulator
+
+
+def test_a_margin_that_no_run_has_is_not_taken_for_a_bias(domes):
     sds = []
     for truth in [(0.9, 0.9, 0.85, 0.2), (0.95, 0.5, 0.98, 0.1), (0.5, 0.95, 0.1, 0.95)]:
         observations = bb.Observations(noisy(dome(*truth)), NOISE)
-        sds.append(Problem.of(emulator, observations).discrepancy.table["sd"].item())
+        sds.append(Problem.of(domes, observations).discrepancy.table["sd"].item())
     assert max(sds) < 0.5  # the dome is about 3 high
+
+
+@pytest.mark.parametrize("change", [lambda z: -z, lambda z: z / 20, lambda z: z.roll(y=6)])
+def test_a_rough_emulator_does_not_hide_mistakes(domes, change):
+    with pytest.raises(bb.TerminalCaseError, match="would fit if they were"):
+        Problem.of(domes, bb.Observations(noisy(change(dome(0.5, 0.8, 0.5, 0.5)), 0.01), FINE))
+
+
+def test_a_slight_bias_shows_where_no_run_is_missed(domes):
+    observations = bb.Observations(noisy(dome(0.5, 0.5, 0.5, 0.5) + 0.04), NOISE)
+    learned = Problem.of(domes, observations).discrepancy
+    assert learned.evidence.misses[0] > 10  # which would hide it, if they were spread evenly
+    assert learned.probability > 0.95 and 0.02 < learned.table["sd"].item() < 0.15
+
+
+def test_misses_by_cell_give_the_inner_products_of_a_larger_error(domes):
+    z, by_cell = noisy(dome(0.5, 0.5, 0.5, 0.5)), np.random.default_rng(0).random(500)
+    (experiment,) = experiments_of(domes, bb.Observations(z, NOISE))
+    found, _ = with_misses(experiment, (), 3.0, by_cell)
+    variance = 0.05**2 * (1 + 3 * by_cell / by_cell.mean())
+    runs, mean = domes.ensemble.matrix, domes.basis.span.mean
+    expected = (runs - mean) / variance @ (z.values.ravel() - mean)
+    np.testing.assert_allclose(found.rows[:40] @ found.observed, expected, atol=1e-5)
+    square = np.sum((z.values.ravel() - mean) ** 2 / variance)
+    assert found.observed @ found.observed + found.outside == pytest.approx(square)
+    assert found.log_det == pytest.approx(np.log(variance).sum())
 
 
 def test_a_widened_geometry_has_the_dense_inner_products():

@@ -19,7 +19,11 @@ from bayes_basis.problem.belief import Belief
 from bayes_basis.problem.discrepancy import family
 from bayes_basis.problem.discrepancy.family import NONE, Form
 from bayes_basis.problem.discrepancy.features import Features, setting_of
-from bayes_basis.problem.discrepancy.lookalike import lookalike_variance
+from bayes_basis.problem.discrepancy.lookalike import (
+    lookalike_variance,
+    remainder_by_cell,
+    with_misses,
+)
 from bayes_basis.problem.discrepancy.products import Products, firm_cholesky, marginalised
 from bayes_basis.problem.discrepancy.reweighing import Reweigher
 from bayes_basis.problem.experiment import Experiment
@@ -29,6 +33,7 @@ from bayes_basis.problem.null import remainder_size
 type Node = tuple[Form, ...]  # a form for each set of features
 
 _LARGEST = 1e5  # error sds of the mean of a field, beyond which rounding would hide the error
+_SLIGHT = 0.05  # misses, over the error's variance, that are not worth another pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,17 +168,30 @@ class Evidence:
         return gram
 
     @cached_property
+    def misses(self) -> Floats:
+        """`outside`, raised where the emulator's own misses look like a discrepancy."""
+        misses = self.outside.copy()
+        for e, each in enumerate(self.experiments):
+            if misses[e] * each.geometry.n_outside > 1:
+                nodes = ((form,) * len(self.features) for form in family.LOOKALIKE_FORMS)
+                variance = lookalike_variance(
+                    each, self.products[e].gram, map(self.field_root, nodes)
+                )
+                misses[e] = max(variance, misses[e])
+        return misses
+
+    @cached_property
     def wary(self) -> "Evidence":
-        """The evidence that is left once the emulator's own misses may look like a discrepancy."""
-        roots = [self.field_root((form,) * len(self.features)) for form in family.LOOKALIKE_FORMS]
-        factors = np.ones(len(self.experiments))
-        for e, (each, outside) in enumerate(zip(self.experiments, self.outside, strict=True)):
-            if outside * each.geometry.n_outside > 1:
-                variance = lookalike_variance(each, self.products[e].gram, roots)
-                factors[e] = max(variance / outside, 1.0)
-        if (factors == 1).all():
+        """The evidence that is left once those `misses` count as error."""
+        if (self.misses <= np.maximum(self.outside, _SLIGHT)).all():
             return self
-        evidence = replace(self, ratios=self.ratios * factors)
+        if all(each.is_white for each in self.products):
+            by_cell = remainder_by_cell(self.experiments[0])
+            pairs = zip(self.experiments, self.misses, strict=True)
+            parts = [with_misses(each, self.features, misses, by_cell) for each, misses in pairs]
+            return replace(self, ratios=0 * self.ratios)._under(parts)
+        # A variance that differs by cell would cost correlated errors their structure.
+        evidence = replace(self, ratios=self.ratios * self.misses / self.outside.clip(1e-300))
         vars(evidence).update(products=self.products, projectors=self.projectors)
         return evidence
 
@@ -183,14 +201,14 @@ class Evidence:
         """This evidence as a function of the errors that the same experiments, `unfixed`, learn."""
         pairs = zip(self.experiments, unfixed, strict=True)
         reweighers = [Reweigher(known, each.alignment, self.features) for known, each in pairs]
+        return lambda errors: self._under([each.at(errors) for each in reweighers])
 
-        def at(errors: Mapping[str, float]) -> Evidence:
-            geometries, products = zip(*(each.at(errors) for each in reweighers), strict=True)
-            evidence = replace(self, experiments=self._with_geometries(geometries.__getitem__))
-            vars(evidence).update(products=products, mixings=self.mixings)
-            return evidence
-
-        return at
+    def _under(self, parts: Sequence[tuple[Geometry, Products]]) -> "Evidence":
+        """The same fields, with each experiment measured under another W."""
+        geometries, products = zip(*parts, strict=True)
+        evidence = replace(self, experiments=self._with_geometries(geometries.__getitem__))
+        vars(evidence).update(products=products, mixings=self.mixings)
+        return evidence
 
     def root(self, node: Node) -> Floats:
         """Of the covariance of all the features' weights."""
@@ -218,7 +236,7 @@ class Evidence:
         that lies off the basis, and the rest of that bias would be taken out of the coefficients.
         """
         base, basis = self.experiments[e].geometry, self.experiments[e].emulator.basis
-        vectors, misses = basis.subspace.weights @ base.rows, self.wary.outside[e]
+        vectors, misses = basis.subspace.weights @ base.rows, self.misses[e]
         return self.products[e].geometry(base, self.field_root(node), vectors, misses)
 
     def widened(self, node: Node) -> tuple[Experiment, ...]:

@@ -2,20 +2,28 @@
 
 A new run has a part that no combination of the others gives. If that part is like noise, a smooth
 bias stands out from it. If it is a ring where a margin has moved, it has the look of a bias itself,
-and only something larger is evidence against the simulator.
+and only something larger is evidence against the simulator. Where no run is missed, as in a desert
+that is bare in all of them, a residual is evidence in full.
 """
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from bayes_basis._linalg import svd
 from bayes_basis._types import Floats
+from bayes_basis.basis import Geometry
+from bayes_basis.cov.factors.base import Diagonal
+from bayes_basis.problem.discrepancy.features import Features
+from bayes_basis.problem.discrepancy.products import Fields, Products
+from bayes_basis.problem.discrepancy.reweighing import reweighed
 from bayes_basis.problem.experiment import Experiment
 
 _WORSE = 0.9  # the quantile of the runs' misses that is allowed for, as z is often at their edge
 _MARGIN = 2.0  # on that, as the evidence picks whichever of many forms suits the miss best
 
 
-def lookalike_variance(experiment: Experiment, gram: Floats, roots: list[Floats]) -> float:
+def lookalike_variance(experiment: Experiment, gram: Floats, roots: Iterable[Floats]) -> float:
     """The variance over W that runs have outside the others' span, along a discrepancy's patterns.
 
     `gram` is that of `Products`, and each of the `roots` gives the features' weights under a form.
@@ -31,6 +39,28 @@ def lookalike_variance(experiment: Experiment, gram: Floats, roots: list[Floats]
             worse = np.quantile(squares, _WORSE, weights=emulator.nearness, method="inverted_cdf")
             largest = max(largest, float(worse))
     return _MARGIN * largest
+
+
+def with_misses(
+    experiment: Experiment, features: Sequence[Features], misses: float, by_cell: Floats
+) -> tuple[Geometry, Products]:
+    """An experiment with white errors, once each cell's variance includes its share of the misses.
+
+    That is `misses` times the error's variance on average, and in proportion to `by_cell`.
+    """
+    alignment, fields = experiment.alignment, Fields(experiment, features)
+    errors, shares = alignment.sd() ** 2, alignment.operator.power(2) @ by_cell + 1e-300
+    variance, parts = errors + misses * shares / np.mean(shares / errors), {}
+    for name, own in alignment.fields.items():
+        factor = Diagonal(variance[own])
+        parts[name] = fields.gram(name, factor), factor.log_det
+    return reweighed(fields, parts)
+
+
+def remainder_by_cell(experiment: Experiment) -> Floats:
+    """The variance, at each cell of a run, of what the basis leaves of the runs near z."""
+    basis = experiment.emulator.basis
+    return basis.span.cellwise(lambda fields: np.sum(basis.subspace.near_root(fields) ** 2, axis=0))
 
 
 def left_out_misses(rows: Floats) -> Floats:

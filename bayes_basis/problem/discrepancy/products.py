@@ -132,10 +132,13 @@ class Products:
     leftovers
         For each observed field, the squared norm of what the runs and the features together leave
         of z, its degrees of freedom, and the mean of the diagonal of W⁻¹.
+    is_white
+        Whether W is known to be diagonal.
     """
 
     gram: Floats
     leftovers: dict[str, tuple[float, int, float]]
+    is_white: bool = False
 
     @classmethod
     def of(cls, experiment: Experiment, features: Sequence[Features]) -> "Products":
@@ -149,14 +152,15 @@ class Products:
     @classmethod
     def _measure(cls, experiment: Experiment, features: Sequence[Features]) -> Self:
         alignment, fields = experiment.alignment, Fields(experiment, features)
-        r, leftovers = len(experiment.geometry.observed), {}
+        r, leftovers, is_white = len(experiment.geometry.observed), {}, True
         gram = np.zeros((fields.count, fields.count))
         for name, covariance in alignment.covariances().items():
             factor = covariance.factor(alignment.cells(name))
             gram[np.ix_(*[fields.rows(name)] * 2)] += (own := fields.gram(name, factor))
             probe = factor.whiten(np.sign(np.random.default_rng(0).normal(size=factor.size)))
             leftovers[name] = *_leftover(own, r, factor.size), float(probe @ probe / factor.size)
-        return cls(gram, leftovers)
+            is_white &= isinstance(factor, Diagonal)
+        return cls(gram, leftovers, is_white)
 
     def geometry(self, base: Geometry, root: Floats, vectors: Floats, misses: float) -> Geometry:
         """The geometry once the features' weights, of covariance `root rootᵀ`, count as error.

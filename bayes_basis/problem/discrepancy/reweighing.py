@@ -1,4 +1,4 @@
-"""An experiment under other values of its learned errors, without reading the runs again."""
+"""An experiment under another W, without measuring its runs afresh."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,32 +41,9 @@ class Reweigher:
     _first: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)
 
     def at(self, errors: Mapping[str, float]) -> tuple[Geometry, Products]:
-        base, fields = self.reference.geometry, self._fields
-        r, log_det, gram = len(base.observed), 0.0, np.zeros((fields.count, fields.count))
         own = {name: errors[name] for name in unknowns_of(*self.alignment.errors)}
-        for name, covariance in self.alignment.covariances(own).items():
-            part, share = self._measure(name, covariance)
-            gram[np.ix_(*[fields.rows(name)] * 2)] += part
-            log_det += share
-        # The axes are made orthonormal again, and the rest of z orthogonal to them.
-        lower = firm_cholesky(gram[:r, :r])
-        inside = solve_triangular(lower, gram[:r, r:], lower=True, check_finite=False)
-        gram[r:, r:] -= np.outer(shift := inside[:, 0] @ inside, np.eye(1, len(shift)))
-        gram[r, r + 1 :] = gram[r + 1 :, r]
-        gram[:r, :r], gram[:r, r + 1 :], gram[r + 1 :, :r] = (
-            np.eye(r),
-            inside[:, 1:],
-            inside[:, 1:].T,
-        )
-        gram[:r, r] = gram[r, :r] = 0
-        geometry = replace(
-            base,
-            rows=base.rows @ lower,
-            observed=base.observed @ lower + inside[:, 0],
-            outside=max(gram[r, r], 0.0) * bool(base.n_outside),
-            log_det=log_det,
-        )
-        return geometry, Products(gram, {})
+        covariances = self.alignment.covariances(own).items()
+        return reweighed(self._fields, {name: self._measure(name, w) for name, w in covariances})
 
     @cached_property
     def _fields(self) -> Fields:
@@ -91,6 +68,35 @@ class Reweigher:
                 factor.log_det,
             )
         return seen[key]
+
+
+def reweighed(
+    fields: Fields, parts: Mapping[str, tuple[Floats, float]]
+) -> tuple[Geometry, Products]:
+    """From each observed field's inner products and log|W|, under the new W."""
+    base, gram = fields.experiment.geometry, np.zeros((fields.count, fields.count))
+    r, log_det = len(base.observed), sum(share for _, share in parts.values())
+    for name, (part, _) in parts.items():
+        gram[np.ix_(*[fields.rows(name)] * 2)] += part
+    # The axes are made orthonormal again, and the rest of z orthogonal to them.
+    lower = firm_cholesky(gram[:r, :r])
+    inside = solve_triangular(lower, gram[:r, r:], lower=True, check_finite=False)
+    gram[r:, r:] -= np.outer(shift := inside[:, 0] @ inside, np.eye(1, len(shift)))
+    gram[r, r + 1 :] = gram[r + 1 :, r]
+    gram[:r, :r], gram[:r, r + 1 :], gram[r + 1 :, :r] = (
+        np.eye(r),
+        inside[:, 1:],
+        inside[:, 1:].T,
+    )
+    gram[:r, r] = gram[r, :r] = 0
+    geometry = replace(
+        base,
+        rows=base.rows @ lower,
+        observed=base.observed @ lower + inside[:, 0],
+        outside=max(gram[r, r], 0.0) * bool(base.n_outside),
+        log_det=log_det,
+    )
+    return geometry, Products(gram, {})
 
 
 def _numbers(covariance: Covariance) -> tuple[float, ...]:
