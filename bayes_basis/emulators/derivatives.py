@@ -12,7 +12,7 @@ from bayes_basis.emulators.process import correlations
 from bayes_basis.emulators.warp import warped
 
 
-class Features(NamedTuple):
+class Featurised(NamedTuple):
     """The features φ of one process at some points, and what their gradients are made of."""
 
     values: Floats  # φ, (points, features)
@@ -23,7 +23,7 @@ class Features(NamedTuple):
 
 
 @compiled()
-def featurise(kernel: Kernel, g: int, inputs: Floats) -> Features:
+def featurise(kernel: Kernel, g: int, inputs: Floats) -> Featurised:
     (count, d), size = inputs.shape, kernel.weights.shape[1]
     inputs, rates = warped(kernel.warps[g], inputs)
     points, runs = inputs @ kernel.metric[g], -0.5 * kernel.anchors[g, :, :d]
@@ -34,11 +34,11 @@ def featurise(kernel: Kernel, g: int, inputs: Floats) -> Features:
             features[p, i] = values[p, i]
         for j in range(d):
             features[p, n + 1 + j] = inputs[p, j]
-    return Features(features, rates, points, decay, dots)
+    return Featurised(features, rates, points, decay, dots)
 
 
 @compiled("contract", "reassoc")
-def pull_back(kernel: Kernel, g: int, at: Features, shared: Floats, own: Floats) -> Floats:
+def pull_back(kernel: Kernel, g: int, at: Featurised, shared: Floats, own: Floats) -> Floats:
     """The gradients in x of w · φ, (points, k + 1, d), without the Jacobian of φ being formed.
 
     The weights w are the k rows of `shared`, and last each point's `own` on the final features.

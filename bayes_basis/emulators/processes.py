@@ -192,7 +192,7 @@ class Processes(Regression):
         return kernel
 
     def _batches(self, inputs: Floats) -> list[Floats]:
-        """The inputs, in pieces whose features' gradients take little memory."""
+        """The inputs, in pieces whose features and their products stay in the cache."""
         points = _plain(inputs)
         return [points[part] for part in batches(len(points), self.outputs.size, 2**19)] or [points]
 

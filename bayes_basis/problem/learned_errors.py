@@ -100,13 +100,10 @@ class LearnedErrors:
     spread: Floats
 
     def at(self, errors: Floats) -> Mixture:
-        if table := self._table_for(errors):
-            try:
-                return self._frame.decode(table(errors[None, self._firsts])[0])
-            except np.linalg.LinAlgError:
-                pass
+        if (found := self._tabled(self._table_for(errors), errors)) is not None:
+            return found
         try:
-            return self.exact(dict(zip(self.fit.names, errors.tolist(), strict=True)))
+            return self._in_full(errors)
         except ValueError:  # The covariance is singular to within rounding, and the density zero.
             return self._frame.like._replace(normalisers=np.full(len(self._frame.roots), 1e300))
 
@@ -116,13 +113,9 @@ class LearnedErrors:
             if table := self._table(level):
                 members = np.flatnonzero(levels == level)
                 for batch in batches(len(members), _ROOMY * table.coefficients.shape[1]):
-                    own = members[batch]
-                    try:
-                        mixture = self._frame.decode(table(errors[own][:, self._firsts]))
-                    except np.linalg.LinAlgError:
-                        continue
-                    left[own] = False
-                    yield own, mixture
+                    if (found := self._tabled(table, errors[own := members[batch]])) is not None:
+                        left[own] = False
+                        yield own, found
         distinct, which = np.unique(errors[left], axis=0, return_inverse=True)
         for i, each in enumerate(distinct):
             yield np.flatnonzero(left)[which == i], self.at(each)
@@ -144,19 +137,26 @@ class LearnedErrors:
 
     def _nearby(self, errors: Floats, points: Floats) -> tuple[Floats, Floats, Floats]:
         """The loadings, targets and constants at `points`, by the means that `errors` take."""
-        found: Mixture | None = None
-        try:
-            if table := self._table_for(errors):
-                found = self._frame.decode(table(points[:, self._firsts]))
-        except np.linalg.LinAlgError:
-            pass
+        found = self._tabled(self._table_for(errors), points)
         try:
             if found is None:
-                each = [self.exact(dict(zip(self.fit.names, x, strict=True))) for x in points]
-                found = Mixture(*map(np.array, zip(*each, strict=True)))
+                found = Mixture(*map(np.array, zip(*map(self._in_full, points), strict=True)))
         except ValueError:  # The density is zero, and has no slope.
             found = Mixture._make(np.array([part] * len(points)) for part in self._frame.like)
         return found.loadings, found.targets, found.reconstruction_errors + found.normalisers
+
+    def _tabled(self, table: Table | None, errors: Floats) -> Mixture | None:
+        """The misfits at one row of `errors` or several, unless the `table` cannot give them."""
+        if table is None:
+            return None
+        numbers = table(np.atleast_2d(errors)[:, self._firsts])
+        try:
+            return self._frame.decode(numbers.reshape(*errors.shape[:-1], -1))
+        except np.linalg.LinAlgError:
+            return None
+
+    def _in_full(self, errors: Floats) -> Mixture:
+        return self.exact(dict(zip(self.fit.names, errors.tolist(), strict=True)))
 
     def _is_tied(self, errors: Floats) -> Bools:
         """Whether the names of one term have one value, as they do under its prior."""

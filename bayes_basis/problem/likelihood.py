@@ -81,7 +81,7 @@ class Likelihood:
             )
         mean, variance = self.moments(values)
         result = np.full(len(values), -np.inf)
-        for own, mixture in self._mixtures(errors):
+        for own, mixture in self._mixtures(len(values), errors):
             result[own] = mixture.log_density(mean[own], variance[own])
         return result
 
@@ -89,7 +89,7 @@ class Likelihood:
         """I(x), under the `credible` node."""
         mean, variance = self.moments(values)
         result = np.full(len(values), np.inf)
-        for own, mixture in self._mixtures(errors):
+        for own, mixture in self._mixtures(len(values), errors):
             quadratic = mixture.terms(mean[own], variance[own])[0]
             result[own] = (quadratic + mixture.reconstruction_errors)[:, self.credible]
         return result
@@ -166,13 +166,11 @@ class Likelihood:
         both[..., :d], both[..., d:] = values[:, None], self.controls
         return self.space.inputs(both)
 
-    def _mixtures(self, errors: Floats | None) -> Iterator[tuple[Ints | slice, Mixture]]:
+    def _mixtures(self, count: int, errors: Floats | None) -> Iterator[tuple[Ints, Mixture]]:
         """Groups of the points whose errors are valid, and the misfits under those errors."""
-        if not self.unknowns:
-            yield slice(None), self.errors.at(np.empty(0))
-            return
-        if errors is None:
+        if errors is None and self.unknowns:
             raise ValueError(f"Expected values of the learned errors {list(self.unknowns)}.")
+        errors = np.empty((count, 0)) if errors is None else errors
         valid = np.flatnonzero(_positive(errors))
         for own, mixture in self.errors.grouped(errors[valid]):
             yield valid[own], mixture
