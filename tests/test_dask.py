@@ -168,7 +168,7 @@ def test_screening_sends_no_fields_and_uses_one_thread(client, monkeypatch):
     emulator = bb.fit_emulator(bb.Ensemble(design, outputs, priors), observations)
     nroy = bb.history_match(emulator, observations)
     points = pd.concat([POINTS, nroy.sample(20, random_seed=0)])
-    monkeypatch.setattr("bayes_basis.matching.nroy._CHUNK", 128)
+    monkeypatch.setattr("bayes_basis.matching.screening._CHUNK", 128)
     np.testing.assert_array_equal(nroy.contains(points, client=client), nroy.contains(points))
     found = nroy.implausibility(points, client=client)
     np.testing.assert_allclose(found, nroy.implausibility(points))

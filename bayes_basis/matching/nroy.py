@@ -1,6 +1,5 @@
 """The space that is not ruled out yet."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,21 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_basis._batches import slices
 from bayes_basis._display import Summary, count, names, percent, representations
 from bayes_basis._messages import check_count, listing
-from bayes_basis._progress import activity, progress
-from bayes_basis._threads import stream_threads
+from bayes_basis._progress import activity
 from bayes_basis._types import Bools, Floats, Seed
 from bayes_basis.data import Observations
 from bayes_basis.data.design_table import with_failures
-from bayes_basis.data.lazy import results, shared, task
 from bayes_basis.data.usage import unused_note
 from bayes_basis.emulators import Corrections, Emulator, FieldEmulator
 from bayes_basis.emulators.stochastic import StochasticEmulator
 from bayes_basis.matching.outlook import Outlook, outlook
 from bayes_basis.matching.planning import next_runs
 from bayes_basis.matching.replicates import with_replicates
+from bayes_basis.matching.screening import are_kept, in_chunks, largest_scores, unit_scores
 from bayes_basis.matching.wave import BasisWave, Wave
 from bayes_basis.parameters import ParameterSpace
 from bayes_basis.parameters.seeds import with_seeds
@@ -31,14 +28,12 @@ from bayes_basis.parameters.widening import check_succession, convert, same_prio
 from bayes_basis.problem import Domain, Problem, Rule
 from bayes_basis.problem.coverage import rule_on
 from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
-from bayes_basis.problem.rules import reorder
 from bayes_basis.search.region import Region, Volume
 
 MAX_DESIGN = 1000
 LARGE_FACTOR = 10.0  # on an emulator's variance
 _CANDIDATES = 600
 _SHARE_SAMPLE = 2000  # points, which give a share to about 0.01
-_CHUNK = 2**14  # points converted at a time
 
 
 def _summary(nroy: "NROY") -> Summary:
@@ -180,14 +175,14 @@ class NROY:
 
         A `distributed.Client` shares the points among its workers.
         """
-        return self._in_chunks(self.waves[-1].rule.implausibility, points, client)
+        return in_chunks(self.space, self.waves[-1].rule.implausibility, points, client)
 
     def contains(self, points: Points, *, client: Any = None) -> Bools:
         """Whether each point is in the priors' support and kept by every wave.
 
         A `distributed.Client` shares the points among its workers.
         """
-        return self._in_chunks(partial(_kept, self.space, self.rules), points, client)
+        return in_chunks(self.space, partial(are_kept, self.space, self.rules), points, client)
 
     def explain(self, points: Points) -> pd.DataFrame:
         """The first `wave` that ruled out each point, and the `field` that it matched worst.
@@ -196,11 +191,11 @@ class NROY:
         place where runs surely fail, or a rule of your own.
         """
         values = self.space.values(points, controls=False)
-        numbers = np.where(_kept(self.space, self.restrictions, values), np.nan, 0)
+        numbers = np.where(are_kept(self.space, self.restrictions, values), np.nan, 0)
         fields = np.full(len(values), None)
         rules = self.rules[len(self.restrictions) :]
         for number, (wave, rule) in enumerate(zip(self.waves, rules, strict=True), 1):
-            out = np.isnan(numbers) & (_score(self.space, [rule], values, 1.0) > 1)
+            out = np.isnan(numbers) & (largest_scores(self.space, [rule], values, 1.0) > 1)
             if out.any():
                 own = convert(values[out], self.space, wave.emulator.ensemble.space)
                 numbers[out], fields[out] = number, wave.field_scores(own).idxmax(axis=1)
@@ -315,60 +310,16 @@ class NROY:
             parent, rules = None, self.rules
         else:
             rules = self.rules[-1:]
-        score, d = partial(_score_unit, self.space, rules), len(self.space.names)
+        score, d = partial(unit_scores, self.space, rules), len(self.space.names)
         last = self.waves[-1] if self.waves else None
         hints = last.problem.best_fits[:, :d] if isinstance(last, BasisWave) else None
         return Region(score, d, self.seed, parent.region if parent else None, hints)
 
     def score(self, values: Floats, stop: float = np.inf) -> Floats:
         """The largest score of the rules, which is at most 1 inside."""
-        return _score(self.space, self.rules, values, stop)
-
-    @activity("Screening")
-    def _in_chunks(
-        self, method: Callable[[Floats], np.ndarray], points: Points, client: Any
-    ) -> np.ndarray:
-        read = partial(self.space.values, controls=False)
-        chunks = [points]
-        if isinstance(points, pd.DataFrame) and len(points) > _CHUNK:
-            chunks = [points.iloc[part] for part in slices(len(points), _CHUNK)]
-        if client is None:
-            answers = stream_threads(lambda chunk: method(read(chunk)), chunks)
-        elif hasattr(client, "get_executor"):
-            sent = shared(method)
-            answers = results([task(sent, read(chunk)) for chunk in chunks], client)
-        else:
-            raise TypeError(
-                f"Expected a distributed.Client as `client`, got {type(client).__name__}."
-            )
-        if len(chunks) == 1:
-            return np.concatenate([*answers])
-        for number, answer in enumerate(progress(answers, "Screening", len(chunks))):
-            if number == 0:
-                result = np.empty(len(points), answer.dtype)
-            result[number * _CHUNK :][:_CHUNK] = answer
-        return result
+        return largest_scores(self.space, self.rules, values, stop)
 
 
 def _nested(space: ParameterSpace, earlier: ParameterSpace) -> bool:
     """Whether an `earlier` wave's cube is this one's, and all that it left out stays out."""
     return space.names == earlier.names and same_prior(earlier, space) and not earlier.failures
-
-
-def _score(space: ParameterSpace, rules: Sequence[Rule], values: Floats, stop: float) -> Floats:
-    scores = space.violation(values)
-    if space.failures:
-        scores = np.maximum(scores, space.failures.score(values))
-    for rule in rules:
-        live = slice(None) if scores.max(initial=0) <= stop else scores <= stop
-        own = rule.score(reorder(values[live], space.names, rule.names), stop)
-        scores[live] = np.maximum(scores[live], own)
-    return scores
-
-
-def _score_unit(space: ParameterSpace, rules: Sequence[Rule], unit: Floats, stop: float) -> Floats:
-    return _score(space, rules, space.from_unit(unit), stop)
-
-
-def _kept(space: ParameterSpace, rules: Sequence[Rule], values: Floats) -> Bools:
-    return space.supports(values) & (_score(space, rules, values, 1.0) <= 1)

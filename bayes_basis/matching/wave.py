@@ -17,7 +17,7 @@ from bayes_basis.matching.cell_rule import CellRule
 from bayes_basis.matching.outlook import Outlook
 from bayes_basis.problem import Problem
 from bayes_basis.problem.bounds import Bound
-from bayes_basis.problem.null import NullDistribution
+from bayes_basis.problem.discrepancy.alone import field_misfits
 from bayes_basis.problem.rules import FieldRule, Tolerance
 
 type Wave = BasisWave | CellWave
@@ -62,17 +62,14 @@ class BasisWave:
         return list(self._each_field_alone())
 
     def _each_field_alone(self) -> Iterator[tuple[str, FieldRule]]:
-        for experiment in self.problem.alternatives[0]:
-            whole, controls = experiment.alignment, experiment.controls[None]
-            for name, covariance in whole.covariances().items():
-                part = whole.fields[name]
-                single = replace(whole, values=whole.values[part], operator=whole.operator[part])
-                factor = covariance.factor(whole.cells(name))
-                geometry = self.emulator.basis.span.measure(single, factor)
-                null = NullDistribution.measure(self.emulator, geometry)
-                misfit = null.misfit(geometry)._replace(variance_factors=self.variance_factors)
-                tolerance = Tolerance(misfit, float(chi2.isf(RISK, null.rank)))
-                yield name, replace(self.rule, controls=controls, tolerances=((tolerance,),))
+        learned = self.problem.discrepancy
+        bias = (learned.features, learned.nodes[learned.credible]) if learned else ((), ())
+        for each in learned.evidence.experiments if learned else self.problem.alternatives[0]:
+            for name, misfit in field_misfits(each, *bias).items():
+                rank = min(len(misfit.target), len(each.alignment.cells(name).index))
+                misfit = misfit._replace(variance_factors=self.variance_factors)
+                tolerances = ((Tolerance(misfit, float(chi2.isf(RISK, rank))),),)
+                yield name, replace(self.rule, controls=each.controls[None], tolerances=tolerances)
 
 
 @dataclass(frozen=True, eq=False)

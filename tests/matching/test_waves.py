@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy.stats import binom
 
 import bayes_basis as bb
@@ -32,6 +33,19 @@ def test_the_wave_and_field_that_ruled_a_point_out_are_named(bump, waves):
     assert reasons["wave"].fillna(-1).tolist() == [-1, 1, 2, 0]
     assert reasons["field"][1:3].tolist() == ["slope", "bump"]
     assert bump.nroy.explain(points)["field"][1:3].tolist() == ["slope", "bump"]
+
+
+def test_a_field_is_not_blamed_for_its_learned_bias():
+    priors, x = {"a": (0, 2), "b": (0, 2)}, xr.DataArray(grid := np.linspace(0, 1, 80), {"x": grid})
+    design, rng = bb.design(priors, 12, random_seed=0), np.random.default_rng(0)
+    runs = design.rename_axis("run").to_xarray()
+    outputs = xr.Dataset({"biased": runs.a * x, "sound": runs.b * np.cos(3 * x)})
+    z = xr.Dataset({"biased": 2.3 * x + 0.4 * np.cos(7 * x), "sound": np.cos(3 * x)})
+    observations = bb.Observations(z + rng.normal(0, 0.02, 80), bb.cov.WhiteNoise(sd=0.02))
+    emulator = bb.fit_emulator(bb.Ensemble(design, outputs, priors), observations)
+    nroy = bb.history_match(emulator, observations)
+    points = pd.DataFrame({"a": 1.95, "b": [1.0, 1.3]})
+    assert nroy.explain(points)["field"].fillna("").tolist() == ["", "sound"]
 
 
 def test_a_design_is_inside_and_tells_more_than_a_sample(waves):

@@ -189,7 +189,7 @@ class Evidence:
             by_cell = remainder_by_cell(self.experiments[0])
             pairs = zip(self.experiments, self.misses, strict=True)
             parts = [with_misses(each, self.features, misses, by_cell) for each, misses in pairs]
-            return replace(self, ratios=0 * self.ratios)._under(parts)
+            return replace(self, ratios=0 * self.ratios).under(parts)
         # A variance that differs by cell would cost correlated errors their structure.
         evidence = replace(self, ratios=self.ratios * self.misses / self.outside.clip(1e-300))
         vars(evidence).update(products=self.products, projectors=self.projectors)
@@ -201,9 +201,9 @@ class Evidence:
         """This evidence as a function of the errors that the same experiments, `unfixed`, learn."""
         pairs = zip(self.experiments, unfixed, strict=True)
         reweighers = [Reweigher(known, each.alignment, self.features) for known, each in pairs]
-        return lambda errors: self._under([each.at(errors) for each in reweighers])
+        return lambda errors: self.under([each.at(errors) for each in reweighers])
 
-    def _under(self, parts: Sequence[tuple[Geometry, Products]]) -> "Evidence":
+    def under(self, parts: Sequence[tuple[Geometry, Products]]) -> "Evidence":
         """The same fields, with each experiment measured under another W."""
         geometries, products = zip(*parts, strict=True)
         evidence = replace(self, experiments=self._with_geometries(geometries.__getitem__))
