@@ -59,8 +59,8 @@ def with_misses(
 
 def remainder_by_cell(experiment: Experiment) -> Floats:
     """The variance, at each cell of a run, of what the basis leaves of the runs near z."""
-    basis = experiment.emulator.basis
-    return basis.span.cellwise(lambda fields: np.sum(basis.subspace.near_root(fields) ** 2, axis=0))
+    span, subspace = experiment.emulator.basis.span, experiment.emulator.basis.subspace
+    return span.cellwise(lambda fields: np.sum(subspace.near_root(fields) ** 2, axis=0))
 
 
 def left_out_misses(rows: Floats) -> Floats:
