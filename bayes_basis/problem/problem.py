@@ -21,8 +21,8 @@ from bayes_basis.problem.arguments import basis_emulator, check_arguments
 from bayes_basis.problem.bounds import Bound, check_bound, threshold_of
 from bayes_basis.problem.diagnosis import empty_space
 from bayes_basis.problem.discrepancy.evidence import Evidence
+from bayes_basis.problem.discrepancy.fitting import fit_errors
 from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy
-from bayes_basis.problem.discrepancy.learning import fit_errors
 from bayes_basis.problem.domain import POPULATION, Domain, Restriction
 from bayes_basis.problem.error_fit import ErrorFit
 from bayes_basis.problem.experiment import Experiment, experiments_of

@@ -9,13 +9,16 @@ import numpy as np
 from bayes_basis._threads import small_matrices
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
+from bayes_basis.problem.belief import Belief
 from bayes_basis.problem.bounds import Bound
 from bayes_basis.problem.diagnosis import reachable
-from bayes_basis.problem.discrepancy.learning import Learning, fit_errors, strained_belief
+from bayes_basis.problem.discrepancy.evidence import Evidence
+from bayes_basis.problem.discrepancy.fitting import fit_errors, size_of_misses
+from bayes_basis.problem.discrepancy.learning import Learning, strained_belief
 from bayes_basis.problem.discrepancy.stating import checked_alternatives
 from bayes_basis.problem.domain import POPULATION, Domain
 from bayes_basis.problem.error_fit import ErrorFit
-from bayes_basis.problem.experiment import Experiment
+from bayes_basis.problem.experiment import Experiment, experiments_of
 from bayes_basis.problem.mixture import joined
 
 if TYPE_CHECKING:
@@ -31,17 +34,22 @@ def with_stated[P: Problem](
 ) -> P:
     """Check a discrepancy that is stated, and then search."""
 
-    def under(errors: ErrorFit) -> P:
+    def under(errors: ErrorFit, belief: Belief | None = None) -> P:
         alternatives = checked_alternatives(emulator, observations, errors, bound)
         problem = fit(observations.fix(errors.values), alternatives)
-        return replace(problem, error_fit=errors if errors.names else None)
+        if not errors.names:
+            return problem
+        evidence = Evidence.of(experiments_of(emulator, problem.observations), ())
+        outside = evidence.ratios * size_of_misses(evidence, (), belief)
+        corrections = replace(problem.corrections, outside=outside)
+        return replace(problem, corrections=corrections, error_fit=errors)
 
     problem = under(errors := fit_errors(emulator, observations))
     if not errors.names:
         return problem
     # That fit left the coefficients free. The errors must also cover what no parameters reach.
     belief = strained_belief(problem.best_fits, joined(problem.misfits), problem.moments_at)
-    return under(fit_errors(emulator, observations, errors, belief)) if belief else problem
+    return under(fit_errors(emulator, observations, errors, belief), belief) if belief else problem
 
 
 def with_learned[P: Problem](

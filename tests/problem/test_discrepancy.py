@@ -13,8 +13,9 @@ from bayes_basis.basis import Geometry
 from bayes_basis.inference.conditioning import Conditioner
 from bayes_basis.inference.process import FieldProcess
 from bayes_basis.problem import Problem
-from bayes_basis.problem.discrepancy.lookalike import left_out_misses, with_misses
+from bayes_basis.problem.discrepancy.lookalike import left_out_misses, spread_by_cell
 from bayes_basis.problem.discrepancy.products import Products
+from bayes_basis.problem.discrepancy.reweighing import Reweigher
 from bayes_basis.problem.experiment import experiments_of
 from benchmarks import discrepancy as study
 from benchmarks.exact.records import PROBLEMS
@@ -251,10 +252,22 @@ def test_a_slight_bias_shows_where_no_run_is_missed(domes):
     assert learned.probability > 0.95 and 0.02 < learned.table["sd"].item() < 0.15
 
 
+@pytest.mark.parametrize("discrepancy", [0, None])
+def test_a_rough_emulator_does_not_swallow_a_learned_error(domes, discrepancy):
+    error = bb.cov.WhiteNoise(sd=pm.HalfNormal.dist(0.1))
+    truth = dict(zip("abcd", (0.3, 0.3, 0.7, 0.2), strict=True))
+    problem = Problem.of(domes, bb.Observations(noisy(dome(**truth)), error, discrepancy))
+    assert problem.error_fit.values["error_sd"] == pytest.approx(0.05, rel=0.2)
+    points = pd.DataFrame(truth | {"error_sd": np.linspace(0.005, 0.1, 20)})
+    assert 0.035 <= points["error_sd"][problem.log_likelihood(points).argmax()] <= 0.065
+    assert discrepancy == 0 or problem.discrepancy.probability < 0.8
+
+
 def test_misses_by_cell_give_the_inner_products_of_a_larger_error(domes):
     z, by_cell = noisy(dome(0.5, 0.5, 0.5, 0.5)), np.random.default_rng(0).random(500)
     (experiment,) = experiments_of(domes, bb.Observations(z, NOISE))
-    found, _ = with_misses(experiment, (), 3.0, by_cell)
+    added = spread_by_cell(experiment, 3.0, by_cell)
+    found, _ = Reweigher(experiment, experiment.alignment, (), added).at({})
     variance = 0.05**2 * (1 + 3 * by_cell / by_cell.mean())
     runs, mean = domes.ensemble.matrix, domes.basis.span.mean
     expected = (runs - mean) / variance @ (z.values.ravel() - mean)

@@ -22,7 +22,7 @@ from bayes_basis.problem.discrepancy.features import Features, setting_of
 from bayes_basis.problem.discrepancy.lookalike import (
     lookalike_variance,
     remainder_by_cell,
-    with_misses,
+    spread_by_cell,
 )
 from bayes_basis.problem.discrepancy.products import Products, firm_cholesky, marginalised
 from bayes_basis.problem.discrepancy.reweighing import Reweigher
@@ -31,9 +31,10 @@ from bayes_basis.problem.mixture import joined
 from bayes_basis.problem.null import remainder_size
 
 type Node = tuple[Form, ...]  # a form for each set of features
+type Reweigh = Callable[[Mapping[str, float]], Evidence]  # at values of the learned errors
 
 _LARGEST = 1e5  # error sds of the mean of a field, beyond which rounding would hide the error
-_SLIGHT = 0.05  # misses, over the error's variance, that are not worth another pass
+SLIGHT = 0.05  # misses, over the error's variance, that are not worth another pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +100,12 @@ class Evidence:
     ratios: Floats
 
     @classmethod
-    def of(cls, experiments: Sequence[Experiment], features: tuple[Features, ...]) -> Self:
-        """With the `ratios` that held-out runs give under these errors."""
-        return cls(experiments, features, np.array([each.null.outside for each in experiments]))
+    def of(
+        cls, experiments: Sequence[Experiment], features: tuple[Features, ...], size: float = 1.0
+    ) -> Self:
+        """With `size` times the `ratios` that held-out runs give under these errors."""
+        ratios = np.array([each.null.outside for each in experiments])
+        return cls(experiments, features, size * ratios)
 
     @cached_property
     def products(self) -> list[Products]:
@@ -183,25 +187,36 @@ class Evidence:
     @cached_property
     def wary(self) -> "Evidence":
         """The evidence that is left once those `misses` count as error."""
-        if (self.misses <= np.maximum(self.outside, _SLIGHT)).all():
+        if (self.misses <= np.maximum(self.outside, SLIGHT)).all():
             return self
-        if all(each.is_white for each in self.products):
-            by_cell = remainder_by_cell(self.experiments[0])
-            pairs = zip(self.experiments, self.misses, strict=True)
-            parts = [with_misses(each, self.features, misses, by_cell) for each, misses in pairs]
-            return replace(self, ratios=0 * self.ratios).under(parts)
+        if self.is_white:
+            return self.reweigher(self.experiments, self.misses)({})
         # A variance that differs by cell would cost correlated errors their structure.
-        evidence = replace(self, ratios=self.ratios * self.misses / self.outside.clip(1e-300))
+        return self.with_ratios(self.ratios * self.misses / self.outside.clip(1e-300))
+
+    @property
+    def is_white(self) -> bool:
+        return all(each.is_white for each in self.products)
+
+    def reweigher(self, unfixed: Sequence[Experiment], misses: Floats | None = None) -> Reweigh:
+        """This evidence as a function of the errors that the same experiments, `unfixed`, learn.
+
+        Any `misses` take the place of `outside`, and count cell by cell beside white errors.
+        """
+        evidence, added = self, list[Floats | None]([None] * len(unfixed))
+        if misses is not None:
+            by_cell, evidence = remainder_by_cell(unfixed[0]), replace(self, ratios=0 * self.ratios)
+            pairs = zip(self.experiments, misses, strict=True)
+            added = [spread_by_cell(each, own, by_cell) for each, own in pairs]
+        given = zip(self.experiments, unfixed, added, strict=True)
+        parts = [Reweigher(known, each.alignment, self.features, own) for known, each, own in given]
+        return lambda errors: evidence.under([each.at(errors) for each in parts])
+
+    def with_ratios(self, ratios: Floats) -> "Evidence":
+        """The same, with no new pass over the cells."""
+        evidence = replace(self, ratios=ratios)
         vars(evidence).update(products=self.products, projectors=self.projectors)
         return evidence
-
-    def reweigher(
-        self, unfixed: Sequence[Experiment]
-    ) -> "Callable[[Mapping[str, float]], Evidence]":
-        """This evidence as a function of the errors that the same experiments, `unfixed`, learn."""
-        pairs = zip(self.experiments, unfixed, strict=True)
-        reweighers = [Reweigher(known, each.alignment, self.features) for known, each in pairs]
-        return lambda errors: self.under([each.at(errors) for each in reweighers])
 
     def under(self, parts: Sequence[tuple[Geometry, Products]]) -> "Evidence":
         """The same fields, with each experiment measured under another W."""

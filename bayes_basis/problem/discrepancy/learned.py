@@ -1,6 +1,6 @@
 """`LearnedDiscrepancy`: what the observations showed of the simulator's bias."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -19,7 +19,7 @@ from bayes_basis.data import Observations
 from bayes_basis.data.errors import by_field
 from bayes_basis.emulators import Emulator
 from bayes_basis.labels import cell_names, lists_names
-from bayes_basis.problem.discrepancy.evidence import Evidence, Node
+from bayes_basis.problem.discrepancy.evidence import Evidence, Node, Reweigh
 from bayes_basis.problem.discrepancy.family import EVEN, Form
 from bayes_basis.problem.discrepancy.features import Features, features_of
 from bayes_basis.problem.experiment import Experiment, experiments_of
@@ -224,7 +224,7 @@ class LearnedDiscrepancy:
         return Mixture.of([evidence.misfit(node) for node in self.nodes], self.log_weights)
 
     @cached_property
-    def reweigh(self) -> Callable[[Mapping[str, float]], Evidence]:
+    def reweigh(self) -> Reweigh:
         return self.evidence.reweigher(self.unfixed)
 
     def fields(self, weights: Floats, columns: Ints) -> Floats:

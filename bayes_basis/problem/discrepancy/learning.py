@@ -1,6 +1,6 @@
 """Learning the discrepancy: from all its forms to a few nodes that stand for their posterior."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -16,10 +16,11 @@ from bayes_basis.problem.belief import Belief
 from bayes_basis.problem.discrepancy import family
 from bayes_basis.problem.discrepancy.evidence import Evidence, Node, Weighed
 from bayes_basis.problem.discrepancy.features import features_of
+from bayes_basis.problem.discrepancy.fitting import fit_errors, refit_errors, size_of_misses
 from bayes_basis.problem.discrepancy.learned import LearnedDiscrepancy, with_white
 from bayes_basis.problem.discrepancy.mistakes import check_mistakes
 from bayes_basis.problem.error_fit import ErrorFit
-from bayes_basis.problem.experiment import Experiment, experiments_of
+from bayes_basis.problem.experiment import experiments_of
 from bayes_basis.problem.mixture import Mixture
 
 type Moments = Callable[[Floats], tuple[Floats, Floats]]  # of the coefficients, at prior quantiles
@@ -91,27 +92,27 @@ class Learning:
         unfixed, errors = experiments_of(emulator, observations), fit_errors(emulator, observations)
         belief = Belief.of_runs(emulator, len(unfixed))
 
-        def measure(white: Mapping[str, float]) -> Evidence:
-            known = experiments_of(emulator, observations.fix(errors.values))
-            return Evidence.of(
-                known := with_white(known, white), features_of(known, few=errors.names)
-            )
+        def measure(white: Mapping[str, float], size: float = 1.0) -> Evidence:
+            known = with_white(experiments_of(emulator, observations.fix(errors.values)), white)
+            return Evidence.of(known, features_of(known, few=errors.names), size)
 
-        evidence, white = measure({}), dict[str, float]()
+        evidence, white, size = measure({}), dict[str, float](), 1.0
         # Errors that were fitted alone have taken in the discrepancy, and must give it back.
         for _ in range(_ROUNDS if errors.names else 0):
-            node = _at_quantile(evidence.weigh(belief, family.FEW_FORMS), 0.5)
+            node = _at_quantile(evidence.wary.weigh(belief, family.FEW_FORMS), 0.5)
             if not any(form.size for form in node):
                 break
             errors, before = refit_errors(unfixed, evidence, node, errors), errors
             evidence = measure({})
             if (np.abs(errors.mode - before.mode) < np.maximum(errors.sd, 0.2)).all():
                 break
+        if errors.names and (size := size_of_misses(evidence, node)) != 1:
+            evidence = evidence.with_ratios(size * evidence.ratios)
         stated = evidence.base
         for _ in range(_ROUNDS):
             if (wanted := white_part(evidence, white)) == white:
                 break
-            evidence = measure(white := wanted)
+            evidence = measure(white := wanted, size)
         first = _at_quantile(evidence.wary.weigh(belief, family.FEW_FORMS), _FIRST)
         return cls(observations, errors, white, evidence, stated, first)
 
@@ -182,38 +183,6 @@ def strained_belief(fits: Floats, misfit: Misfit, moments: Moments) -> Belief | 
 
 def _passes(quadratics: Floats, freedom: int) -> bool:
     return bool(quadratics.min() < chi2.isf(_STRAINED, max(freedom, 2)))
-
-
-def fit_errors(
-    emulator: Emulator,
-    observations: Observations,
-    start: ErrorFit | None = None,
-    belief: Belief | None = None,
-) -> ErrorFit:
-    """The learned errors, with only the discrepancy that is stated. See `refit_errors`."""
-    start = start or ErrorFit.at_medians(observations.unknowns())
-    if not start.names:
-        return start
-    evidence = Evidence.of(experiments_of(emulator, observations.fix(start.values)), ())
-    return refit_errors(experiments_of(emulator, observations), evidence, (), start, belief)
-
-
-def refit_errors(
-    unfixed: Sequence[Experiment],
-    evidence: Evidence,
-    node: Node,
-    start: ErrorFit,
-    belief: Belief | None = None,
-) -> ErrorFit:
-    """The learned errors beside one `node` of the discrepancy.
-
-    With no `belief` about the coefficients, they are fitted whatever the parameters.
-    """
-    given, at = (
-        belief or Belief.of_runs(unfixed[0].emulator, len(unfixed)),
-        evidence.reweigher(unfixed),
-    )
-    return start.improved(lambda values: given.log_evidence(at(values).misfit(node)))
 
 
 def white_part(evidence: Evidence, white: Mapping[str, float]) -> dict[str, float]:

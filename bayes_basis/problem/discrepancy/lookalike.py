@@ -6,17 +6,12 @@ and only something larger is evidence against the simulator. Where no run is mis
 that is bare in all of them, a residual is evidence in full.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from bayes_basis._linalg import svd
 from bayes_basis._types import Floats
-from bayes_basis.basis import Geometry
-from bayes_basis.cov.factors.base import Diagonal
-from bayes_basis.problem.discrepancy.features import Features
-from bayes_basis.problem.discrepancy.products import Fields, Products
-from bayes_basis.problem.discrepancy.reweighing import reweighed
 from bayes_basis.problem.experiment import Experiment
 
 _WORSE = 0.9  # the quantile of the runs' misses that is allowed for, as z is often at their edge
@@ -41,20 +36,13 @@ def lookalike_variance(experiment: Experiment, gram: Floats, roots: Iterable[Flo
     return _MARGIN * largest
 
 
-def with_misses(
-    experiment: Experiment, features: Sequence[Features], misses: float, by_cell: Floats
-) -> tuple[Geometry, Products]:
-    """An experiment with white errors, once each cell's variance includes its share of the misses.
+def spread_by_cell(experiment: Experiment, misses: float, by_cell: Floats) -> Floats:
+    """A variance for each observation, in proportion to `by_cell` at the cells that it sees.
 
-    That is `misses` times the error's variance on average, and in proportion to `by_cell`.
+    On average it is `misses` times the variance of the observation's error.
     """
-    alignment, fields = experiment.alignment, Fields(experiment, features)
-    errors, shares = alignment.sd() ** 2, alignment.operator.power(2) @ by_cell + 1e-300
-    variance, parts = errors + misses * shares / np.mean(shares / errors), {}
-    for name, own in alignment.fields.items():
-        factor = Diagonal(variance[own])
-        parts[name] = fields.gram(name, factor), factor.log_det
-    return reweighed(fields, parts)
+    shares = experiment.alignment.operator.power(2) @ by_cell + 1e-300
+    return np.asarray(misses * shares / np.mean(shares / experiment.alignment.sd() ** 2))
 
 
 def remainder_by_cell(experiment: Experiment) -> Floats:

@@ -11,6 +11,7 @@ from scipy.linalg import solve_triangular
 from bayes_basis._types import Floats
 from bayes_basis.basis import Geometry
 from bayes_basis.cov import Covariance
+from bayes_basis.cov.factors.base import Diagonal
 from bayes_basis.data import Alignment
 from bayes_basis.data.errors import unknowns_of
 from bayes_basis.problem.discrepancy.features import Features
@@ -32,11 +33,14 @@ class Reweigher:
         The experiment under some value of the errors, whose geometry gives the fields.
     alignment
         The same, with its unknowns.
+    added
+        A variance for each observation beside W, which must then be diagonal.
     """
 
     reference: Experiment
     alignment: Alignment
     features: Sequence[Features]
+    added: Floats | None = None
     _seen: dict[str, dict[tuple[float, ...], tuple[Floats, float]]] = field(default_factory=dict)
     _first: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)
 
@@ -54,6 +58,8 @@ class Reweigher:
         seen = self._seen.setdefault(name, {})
         if (key := _numbers(covariance)) not in seen:
             factor = covariance.factor(self.alignment.cells(name))
+            if self.added is not None and isinstance(factor, Diagonal):
+                factor = Diagonal(factor.sd**2 + self.added[self.alignment.fields[name]])
             probe = factor.whiten(np.random.default_rng(0).standard_normal(factor.size))
             if name not in self._first:
                 self._first[name] = probe, self._fields.gram(name, factor)
