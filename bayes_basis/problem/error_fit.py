@@ -74,6 +74,28 @@ class ErrorFit:
         fit = replace(self, mode=mode)
         return replace(fit, curvature=fit._curvature(log_evidence) + _prior_curvature(self.curves))
 
+    def improved_beside(
+        self, log_evidence: Callable[[dict[str, float], float], float], spread: float
+    ) -> Self:
+        """`improved`, where the evidence also takes a factor that is of no interest in itself.
+
+        The log of that factor has a normal prior, around 0 with an sd of `spread`.
+        """
+
+        def joint(values: dict[str, float]) -> float:
+            factor = values.pop("")
+            return log_evidence(values, factor)
+
+        both = replace(
+            self,
+            names=(*self.names, ""),
+            positions=np.r_[self.positions, len(self.mode)],
+            curves=np.vstack([self.curves, spread * _SCORES]),
+            mode=np.r_[self.mode, 0.0],
+        ).improved(joint)
+        covariance = np.linalg.inv(both.curvature)[:-1, :-1]
+        return replace(self, mode=both.mode[:-1], curvature=np.linalg.inv(covariance))
+
     @property
     def values(self) -> dict[str, float]:
         """The mode, under every name."""

@@ -245,6 +245,20 @@ def test_a_rough_emulator_does_not_hide_mistakes(domes, change):
         Problem.of(domes, bb.Observations(noisy(change(dome(0.5, 0.8, 0.5, 0.5)), 0.01), FINE))
 
 
+@pytest.mark.parametrize("stated", [0.05, 0.12])
+def test_a_pulse_where_no_run_has_one_is_not_taken_for_a_shifted_grid(stated):
+    def pulse(a, b, c):
+        x = study.axis("x", 0, 1, 400)
+        return (2 + a) * np.exp(-(((x - 0.2 - 0.6 * c) / (0.02 + 0.05 * b)) ** 2))
+
+    emulator = study.analytic(pulse, "abc", 25, 0.05).emulator
+    for truth in [(0.9, 0.9, 0.4), (0.95, 0.35, 0.0), (1.0, 1.0, 0.97)]:
+        observations = bb.Observations(noisy(pulse(*truth)), bb.cov.WhiteNoise(sd=stated))
+        assert bb.history_match(emulator, observations).contains(
+            dict(zip("abc", truth, strict=True))
+        )
+
+
 def test_a_slight_bias_shows_where_no_run_is_missed(domes):
     observations = bb.Observations(noisy(dome(0.5, 0.5, 0.5, 0.5) + 0.04), NOISE)
     learned = Problem.of(domes, observations).discrepancy
@@ -263,10 +277,16 @@ def test_a_rough_emulator_does_not_swallow_a_learned_error(domes, discrepancy):
     assert discrepancy == 0 or problem.discrepancy.probability < 0.8
 
 
+def test_a_correlated_error_that_the_misses_hide_stays_uncertain(domes):
+    error = bb.cov.Matern12(sd=pm.HalfNormal.dist(0.1), lengthscale={"x": 0.01, "y": 0.01})
+    fit = Problem.of(domes, bb.Observations(noisy(dome(0.3, 0.3, 0.7, 0.2)), error, 0)).error_fit
+    assert abs(fit.mode[0] - np.log(0.05)) < 2 * fit.sd[0]
+
+
 def test_misses_by_cell_give_the_inner_products_of_a_larger_error(domes):
     z, by_cell = noisy(dome(0.5, 0.5, 0.5, 0.5)), np.random.default_rng(0).random(500)
     (experiment,) = experiments_of(domes, bb.Observations(z, NOISE))
-    added = spread_by_cell(experiment, 3.0, by_cell)
+    added = 3 * spread_by_cell(experiment, by_cell)
     found, _ = Reweigher(experiment, experiment.alignment, (), added).at({})
     variance = 0.05**2 * (1 + 3 * by_cell / by_cell.mean())
     runs, mean = domes.ensemble.matrix, domes.basis.span.mean

@@ -203,14 +203,16 @@ class Evidence:
 
         Any `misses` take the place of `outside`, and count cell by cell beside white errors.
         """
-        evidence, added = self, list[Floats | None]([None] * len(unfixed))
-        if misses is not None:
-            by_cell, evidence = remainder_by_cell(unfixed[0]), replace(self, ratios=0 * self.ratios)
-            pairs = zip(self.experiments, misses, strict=True)
-            added = [spread_by_cell(each, own, by_cell) for each, own in pairs]
-        given = zip(self.experiments, unfixed, added, strict=True)
-        parts = [Reweigher(known, each.alignment, self.features, own) for known, each, own in given]
+        evidence, parts = self if misses is None else replace(self, ratios=0 * self.ratios), []
+        for e, (known, each) in enumerate(zip(self.experiments, unfixed, strict=True)):
+            added = None if misses is None else misses[e] * self._shares[e]
+            parts.append(Reweigher(known, each.alignment, self.features, added))
         return lambda errors: evidence.under([each.at(errors) for each in parts])
+
+    @cached_property
+    def _shares(self) -> list[Floats]:
+        by_cell = remainder_by_cell(self.experiments[0])
+        return [spread_by_cell(each, by_cell) for each in self.experiments]
 
     def with_ratios(self, ratios: Floats) -> "Evidence":
         """The same, with no new pass over the cells."""

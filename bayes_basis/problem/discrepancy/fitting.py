@@ -1,8 +1,9 @@
 """Fitting the errors that have priors, apart from the emulator's own misses.
 
 Outside the span of the runs, both add to the residual. One run's misses can be a tenth of
-another's, so subtracting their average would leave an error of any size, or none. They are told
-apart by where they lie: a cell that no run is missed in shows the error alone.
+another's, so subtracting their average would leave an error of any size, or none. Their size at z
+is therefore fitted too. Beside white errors they are also told apart by where they lie: a cell
+that no run is missed in shows the error alone.
 """
 
 from collections.abc import Sequence
@@ -13,12 +14,11 @@ from scipy.optimize import minimize_scalar
 from bayes_basis.data import Observations
 from bayes_basis.emulators import Emulator
 from bayes_basis.problem.belief import Belief
-from bayes_basis.problem.discrepancy.evidence import SLIGHT, Evidence, Node, Reweigh
+from bayes_basis.problem.discrepancy.evidence import SLIGHT, Evidence, Node
 from bayes_basis.problem.error_fit import ErrorFit
 from bayes_basis.problem.experiment import Experiment, experiments_of
 
 _SPREAD = 1.0  # the prior sd of the log of one run's misses, over those of the average run
-_ROUNDS = 2  # of fitting the errors and the size of the misses in turn
 
 
 def fit_errors(
@@ -47,35 +47,39 @@ def refit_errors(
     With no `belief` about the coefficients, they are fitted whatever the parameters.
     """
     given = belief or _of_runs(evidence)
+    evenly = evidence.reweigher(unfixed)
+    fit = start.improved(lambda values: given.log_evidence(evenly(values).misfit(node)))
+    if evenly(fit.values).outside.max() < SLIGHT:
+        return fit
 
-    def improved(fit: ErrorFit, at: Reweigh) -> ErrorFit:
-        return fit.improved(lambda values: given.log_evidence(at(values).misfit(node)))
+    def log_evidence(values: dict[str, float], size: float) -> float:
+        size = size if _is_free(evidence) else 1.0
+        if evidence.is_white:
+            at = evidence.reweigher(unfixed, size * evidence.outside)(values)
+        else:
+            at = evenly(values).with_ratios(size * evidence.ratios)
+        return given.log_evidence(at.misfit(node))
 
-    fit, size = improved(start, evenly := evidence.reweigher(unfixed)), 1.0
-    if evenly(fit.values).outside.max() > SLIGHT and evidence.is_white:
-        for _ in range(_ROUNDS):
-            fit = improved(fit, evidence.reweigher(unfixed, size * evidence.outside))
-            size = _best_size(evenly(fit.values), node, given)
-    return fit
+    return start.improved_beside(log_evidence, _SPREAD)
 
 
 def size_of_misses(evidence: Evidence, node: Node, belief: Belief | None = None) -> float:
     """The misses at z over those of the average run, given the errors of `refit_errors`."""
-    if evidence.outside.max() > SLIGHT and evidence.is_white:
-        return _best_size(evidence, node, belief or _of_runs(evidence))
-    return 1.0
+    if evidence.outside.max() < SLIGHT or not _is_free(evidence):
+        return 1.0
+    given = belief or _of_runs(evidence)
+
+    def cost(log: float) -> float:
+        misfit = evidence.with_ratios(np.exp(log) * evidence.ratios).misfit(node)
+        return 0.5 * (log / _SPREAD) ** 2 - given.log_evidence(misfit)
+
+    return float(np.exp(minimize_scalar(cost, bounds=(-6, 6), options={"xatol": 1e-3}).x))
+
+
+def _is_free(evidence: Evidence) -> bool:
+    """Whether the user has left the size of the misses to the library."""
+    return evidence.experiments[0].emulator.corrections.outside is None
 
 
 def _of_runs(evidence: Evidence) -> Belief:
     return Belief.of_runs(evidence.experiments[0].emulator, len(evidence.experiments))
-
-
-def _best_size(evidence: Evidence, node: Node, belief: Belief) -> float:
-    if evidence.experiments[0].emulator.corrections.outside is not None:
-        return 1.0
-
-    def cost(log: float) -> float:
-        misfit = evidence.with_ratios(np.exp(log) * evidence.ratios).misfit(node)
-        return 0.5 * (log / _SPREAD) ** 2 - belief.log_evidence(misfit)
-
-    return float(np.exp(minimize_scalar(cost, bounds=(-6, 6), options={"xatol": 1e-3}).x))

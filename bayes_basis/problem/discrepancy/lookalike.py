@@ -36,13 +36,13 @@ def lookalike_variance(experiment: Experiment, gram: Floats, roots: Iterable[Flo
     return _MARGIN * largest
 
 
-def spread_by_cell(experiment: Experiment, misses: float, by_cell: Floats) -> Floats:
+def spread_by_cell(experiment: Experiment, by_cell: Floats) -> Floats:
     """A variance for each observation, in proportion to `by_cell` at the cells that it sees.
 
-    On average it is `misses` times the variance of the observation's error.
+    On average it equals the variance of the observation's error.
     """
     shares = experiment.alignment.operator.power(2) @ by_cell + 1e-300
-    return np.asarray(misses * shares / np.mean(shares / experiment.alignment.sd() ** 2))
+    return np.asarray(shares / np.mean(shares / experiment.alignment.sd() ** 2))
 
 
 def remainder_by_cell(experiment: Experiment) -> Floats:

@@ -13,6 +13,7 @@ _SAMPLE = 4000  # observations of a field that are compared
 _CLEAR = 2.0  # error sds that the simulator's pattern and the misfit must both pass to be judged
 _LEAST_EXPLAINED = 0.1  # of the observed pattern
 _FAR, _FAR_SPREAD = 10.0, 2.5  # in sds of the error and of the runs: far only if beyond both
+_FAR_MISSED = 2.0  # and in the largest distance of a held-out run from the basis
 _ENOUGH_EXPLAINED = 0.8  # at which the simulator is plainly of the right thing, however far
 
 
@@ -23,23 +24,35 @@ def check_mistakes(experiments: Sequence[Experiment], means: Floats, variances: 
     """
     totals: dict[str, list[Floats]] = {}
     for e, each in enumerate(experiments):
-        scores = each.emulator.basis.subspace.scores
+        scores, worst = each.emulator.basis.subspace.scores, _worst_over_usual(each)
         for name, field in _fields(each):
             squares = _squares(field, means[:, e], variances[:, e], scores)
             if words := undoing(each.alignment, name, field, scores, means[:, e]):
                 raise _refusal(name, words, squares)
-            totals.setdefault(name, []).append(squares)
+            totals.setdefault(name, []).append(np.r_[squares, squares[0] * worst * field.remainder])
     for name, parts in totals.items():
         squares = np.sum(parts, axis=0)
-        count, misfit, centred, observed, simulated, spread = squares / [1, *[squares[0]] * 5]
+        count, misfit, centred, observed, simulated, spread = squares[:-1] / [1, *[squares[0]] * 5]
+        missed = squares[-1] / count
         patterned = count / len(parts) >= PATTERN
         clear = patterned and min(centred, simulated) > _CLEAR**2
-        if clear and centred > (1 - _LEAST_EXPLAINED) * observed:
+        if clear and centred > max((1 - _LEAST_EXPLAINED) * observed, missed):
             raise _refusal(name, "the best fit explains none of their pattern", squares)
         explained = patterned and misfit < (1 - _ENOUGH_EXPLAINED) * observed
-        if misfit > max(_FAR**2, _FAR_SPREAD**2 * spread) and not explained:
+        far = max(_FAR**2, _FAR_SPREAD**2 * spread, _FAR_MISSED**2 * missed)
+        if misfit > far and not explained:
             words = f"the best fit is {np.sqrt(misfit):.3g} error sds away, far beyond the runs"
             raise _refusal(name, words, squares)
+
+
+def _worst_over_usual(experiment: Experiment) -> float:
+    """The most that the basis misses of a held-out run, over what it misses of the average one."""
+    emulator, rows, worst = experiment.emulator, experiment.geometry.rows, 0.0
+    for fold in emulator.folds:
+        subspace, runs = fold.subspace, rows[fold.held_out]
+        misses = runs - subspace.reconstruct(rows, subspace.coefficients(rows, runs))
+        worst = max(worst, np.sum(misses**2, axis=1).max())
+    return float(worst / (np.sum(emulator.basis.subspace.residual_root(rows) ** 2) + 1e-9))
 
 
 def _fields(experiment: Experiment) -> Iterator[tuple[str, Sample]]:
@@ -78,8 +91,8 @@ def _refusal(name: str, words: str, squares: Floats) -> TerminalCaseError:
     count, total = squares[0], squares[0] + max(squares[1], 0.0)
     advice = (
         f"No bias of the simulator accounts for the observations of {name!r}: {words}. Check "
-        "their units, their coordinates and which output they are of. If they are right, state a "
-        "`discrepancy` that is large enough."
+        "their units, their coordinates and which output they are of. If they are right, add "
+        "runs that are more like them, or state a `discrepancy` that is large enough."
     )
     multiplier = float(np.sqrt(total / count))
     return TerminalCaseError(

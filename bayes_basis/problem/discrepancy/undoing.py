@@ -15,6 +15,7 @@ _MARGIN = 0.25  # of the runs' range along a pattern, by which the truth may lie
 _LEFT = 0.03  # of the misfit, once a mistake is undone: a bias leaves much more
 _MOST_LEFT = 0.2  # of the misfit, even where the basis misses as much of any run
 _UNUSUAL = 3.0  # times what the basis misses of the average run, as some runs leave that much
+_USUAL = 0.5  # times that too, as even the faintest runs leave that much
 _GAIN = 2.0  # the factor, up or down, by which a simulator may be merely biased
 _GAINS = _GAIN ** (np.arange(-100, 101) / 10)  # from a thousandth to a thousand
 
@@ -53,15 +54,20 @@ class _Reach(NamedTuple):
         ends = runs.min(axis=0) - margin, runs.max(axis=0) + margin
         return cls(sample.mean / sample.sd, frame @ axes, *ends)
 
-    def excess(self, values: Floats, gain: float = 1.0) -> float:
-        """The mean square, beyond the error's, that is left by `gain` times the nearest field."""
-        if (known := ~np.isnan(values)).mean() < 0.6:
-            return np.inf
+    def residuals(self, values: Floats, gain: float = 1.0) -> Floats:
+        """What `gain` times the nearest field leaves of the `values` that are known."""
+        known = ~np.isnan(values)
         frame = self.frame if known.all() else self.frame[known]
         gaps = values[known] / gain - self.mean[known]
         best = gaps @ frame if known.all() else np.linalg.lstsq(frame, gaps)[0]
-        left = gain * (gaps - frame @ best.clip(self.low, self.high))
-        return float(left @ left / (len(left) - frame.shape[1]) - 1)
+        return np.asarray(gain * (gaps - frame @ best.clip(self.low, self.high)))
+
+    def excess(self, values: Floats, gain: float = 1.0) -> float:
+        """The mean square of the `residuals`, beyond the error's."""
+        if np.isnan(values).mean() > 0.4:
+            return np.inf
+        left = self.residuals(values, gain)
+        return float(left @ left / (len(left) - self.frame.shape[1]) - 1)
 
 
 def undoing(alignment: Alignment, name: str, sample: Sample, scores: Floats, fits: Floats) -> str:
@@ -73,17 +79,21 @@ def undoing(alignment: Alignment, name: str, sample: Sample, scores: Floats, fit
         return ""
     reach, values = _Reach.of(sample, scores), sample.values / sample.sd
     chance = 3 * np.sqrt(2 / len(values))
+    # An error that is overstated or smooth leaves room for a misfit, which is no sign of a fit.
+    room = max(1 - chance - np.mean(np.diff(reach.residuals(values)) ** 2) / 2, 0.0)
 
     def allowed(before: float, gains: Floats | float = 1.0) -> Floats:
         """The misfit that may be left of `before`, if that is a clear one."""
+        clear = before > max(0.5, 5 * chance, _USUAL * sample.remainder)
+        most = _MOST_LEFT * (before + room) - room if clear else -np.inf
         usual = chance + _UNUSUAL * sample.remainder * gains**2
-        most = _MOST_LEFT * before if before > max(0.5, 5 * chance) else -np.inf
         return np.minimum(_LEFT * before + usual, most)
 
-    if (limit := allowed(reach.excess(values))) == -np.inf:
+    if (limit := allowed(misfit := reach.excess(values))) == -np.inf:
         return ""
     moves = {words: reach.excess(z / sample.sd) for words, z in _moved(alignment, name, sample)}
-    if min(moves.values(), default=np.inf) < limit:
+    # A pulse or a margin that lies between the runs' own also fits once it is moved onto one.
+    if misfit > _UNUSUAL * sample.remainder and min(moves.values(), default=np.inf) < limit:
         return f"they would fit if they were {min(moves, key=moves.__getitem__)}"
     # The emulator may rightly reach far beyond the runs, as at the steep end of a range.
     reach, gains = _Reach.of(sample, np.vstack([scores, fits])), np.r_[_GAINS, -_GAINS]
