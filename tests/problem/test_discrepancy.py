@@ -259,6 +259,17 @@ def test_a_pulse_where_no_run_has_one_is_not_taken_for_a_shifted_grid(stated):
         )
 
 
+def test_a_field_fainter_or_stronger_than_the_runs_is_not_taken_for_other_units():
+    def fading(a, b, c, d):
+        x = study.axis("x", 0, 1, 400)
+        return 10 * a * d * np.exp(-(((x - 0.3 - 0.4 * c) / (0.04 + 0.1 * b)) ** 2))
+
+    emulator = study.analytic(fading, "abcd", 30, 0.05).emulator
+    for truth in [(0.01, 0.3, 0.85, 1.0), (0.9, 0.9, 0.4, 1.0), (0.95, 0.35, 0.0, 1.0)]:
+        nroy = bb.history_match(emulator, bb.Observations(noisy(fading(*truth)), NOISE))
+        assert nroy.contains(dict(zip("abcd", truth, strict=True)))
+
+
 def test_a_slight_bias_shows_where_no_run_is_missed(domes):
     observations = bb.Observations(noisy(dome(0.5, 0.5, 0.5, 0.5) + 0.04), NOISE)
     learned = Problem.of(domes, observations).discrepancy

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bayes_basis._types import Floats
-from bayes_basis.problem.discrepancy.undoing import PATTERN, Sample, undoing
+from bayes_basis.problem.discrepancy.undoing import BEYOND, PATTERN, UNUSUAL, Sample, undoing
 from bayes_basis.problem.errors import TerminalCaseError
 from bayes_basis.problem.experiment import Experiment
 
@@ -13,7 +13,6 @@ _SAMPLE = 4000  # observations of a field that are compared
 _CLEAR = 2.0  # error sds that the simulator's pattern and the misfit must both pass to be judged
 _LEAST_EXPLAINED = 0.1  # of the observed pattern
 _FAR, _FAR_SPREAD = 10.0, 2.5  # in sds of the error and of the runs: far only if beyond both
-_FAR_MISSED = 2.0  # and in the largest distance of a held-out run from the basis
 _ENOUGH_EXPLAINED = 0.8  # at which the simulator is plainly of the right thing, however far
 
 
@@ -24,23 +23,22 @@ def check_mistakes(experiments: Sequence[Experiment], means: Floats, variances: 
     """
     totals: dict[str, list[Floats]] = {}
     for e, each in enumerate(experiments):
-        scores, worst = each.emulator.basis.subspace.scores, _worst_over_usual(each)
+        scores = each.emulator.basis.subspace.scores
         for name, field in _fields(each):
             squares = _squares(field, means[:, e], variances[:, e], scores)
             if words := undoing(each.alignment, name, field, scores, means[:, e]):
                 raise _refusal(name, words, squares)
-            totals.setdefault(name, []).append(np.r_[squares, squares[0] * worst * field.remainder])
+            totals.setdefault(name, []).append(squares)
     for name, parts in totals.items():
         squares = np.sum(parts, axis=0)
-        count, misfit, centred, observed, simulated, spread = squares[:-1] / [1, *[squares[0]] * 5]
-        missed = squares[-1] / count
+        count = squares[0]
+        misfit, centred, observed, simulated, spread, usual, worst = squares[1:] / count
         patterned = count / len(parts) >= PATTERN
         clear = patterned and min(centred, simulated) > _CLEAR**2
-        if clear and centred > max((1 - _LEAST_EXPLAINED) * observed, missed):
+        if clear and centred > max((1 - _LEAST_EXPLAINED) * observed, UNUSUAL * usual):
             raise _refusal(name, "the best fit explains none of their pattern", squares)
         explained = patterned and misfit < (1 - _ENOUGH_EXPLAINED) * observed
-        far = max(_FAR**2, _FAR_SPREAD**2 * spread, _FAR_MISSED**2 * missed)
-        if misfit > far and not explained:
+        if misfit > max(_FAR**2, _FAR_SPREAD**2 * spread, BEYOND * worst) and not explained:
             words = f"the best fit is {np.sqrt(misfit):.3g} error sds away, far beyond the runs"
             raise _refusal(name, words, squares)
 
@@ -57,6 +55,7 @@ def _worst_over_usual(experiment: Experiment) -> float:
 
 def _fields(experiment: Experiment) -> Iterator[tuple[str, Sample]]:
     alignment, basis = experiment.alignment, experiment.emulator.basis
+    ratio = _worst_over_usual(experiment)
     for name, error in alignment.error.items():
         part, rng = alignment.fields[name], np.random.default_rng(0)
         cells = np.sort(rng.permutation(part.stop - part.start)[:_SAMPLE])
@@ -66,15 +65,15 @@ def _fields(experiment: Experiment) -> Iterator[tuple[str, Sample]]:
         sd = np.sqrt(error.variance(alignment.cells(name))[cells])
         remainder = float(np.mean(operator.power(2) @ basis.loadings[1, -1] / sd**2))
         values = alignment.values[part][cells]
-        yield name, Sample(cells, values, sd, seen[-1], seen[:-1], remainder)
+        yield name, Sample(cells, values, sd, seen[-1], seen[:-1], remainder, ratio * remainder)
 
 
 def _squares(field: Sample, means: Floats, variances: Floats, scores: Floats) -> Floats:
     """The count, then sums of squares beyond the error's, in its sds.
 
     They are of the least misfit, of that about its mean, of the observed and the simulated
-    patterns about their means, and of the runs about theirs. Cells count alike, as a bias is no
-    smaller where the measurements are precise.
+    patterns about their means, of the runs about theirs, and of the basis's usual and worst
+    miss. Cells count alike, as a bias is no smaller where the measurements are precise.
     """
     unit, count = np.sqrt(np.mean(field.sd**2)), len(field.sd)
     vectors, values = field.vectors / unit, field.values / unit
@@ -84,7 +83,11 @@ def _squares(field: Sample, means: Floats, variances: Floats, scores: Floats) ->
     closest = gaps.var(axis=1).argmin()
     misfits = [np.mean(gaps**2, axis=1).min(), gaps[closest].var()]
     others = [values.var() - 1, fits[closest].var(), fits[len(means) :].var(axis=0).mean()]
-    return np.r_[count, count * np.array(misfits) - noise, count * np.array(others)]
+    return np.r_[
+        count,
+        count * np.array(misfits) - noise,
+        count * np.r_[others, field.remainder, field.worst],
+    ]
 
 
 def _refusal(name: str, words: str, squares: Floats) -> TerminalCaseError:

@@ -14,8 +14,9 @@ _SHIFTS = 64  # tried along each dimension, beside the smallest
 _MARGIN = 0.25  # of the runs' range along a pattern, by which the truth may lie beyond them
 _LEFT = 0.03  # of the misfit, once a mistake is undone: a bias leaves much more
 _MOST_LEFT = 0.2  # of the misfit, even where the basis misses as much of any run
-_UNUSUAL = 3.0  # times what the basis misses of the average run, as some runs leave that much
-_USUAL = 0.5  # times that too, as even the faintest runs leave that much
+UNUSUAL = 3.0  # times what the basis misses of the average run, as some runs leave that much
+BEYOND = 2.5  # times the most that it misses of a held-out run, as a strong field may leave
+_FAINT = 0.1  # times that too, as even the faintest runs leave a little
 _GAIN = 2.0  # the factor, up or down, by which a simulator may be merely biased
 _GAINS = _GAIN ** (np.arange(-100, 101) / 10)  # from a thousandth to a thousand
 
@@ -25,8 +26,9 @@ class Sample(NamedTuple):
 
     Attributes
     ----------
-    remainder
-        The mean variance of what the basis misses of a new run, over that of the error.
+    remainder, worst
+        The mean square, in error sds, of what the basis misses of a new run: on average, and of
+        the held-out run that it misses most.
     """
 
     cells: Ints
@@ -35,6 +37,7 @@ class Sample(NamedTuple):
     mean: Floats
     vectors: Floats
     remainder: float
+    worst: float
 
 
 class _Reach(NamedTuple):
@@ -84,22 +87,25 @@ def undoing(alignment: Alignment, name: str, sample: Sample, scores: Floats, fit
 
     def allowed(before: float, gains: Floats | float = 1.0) -> Floats:
         """The misfit that may be left of `before`, if that is a clear one."""
-        clear = before > max(0.5, 5 * chance, _USUAL * sample.remainder)
+        clear = before > max(0.5, 5 * chance, _FAINT * sample.worst)
         most = _MOST_LEFT * (before + room) - room if clear else -np.inf
-        usual = chance + _UNUSUAL * sample.remainder * gains**2
+        usual = chance + UNUSUAL * sample.remainder * gains**2
         return np.minimum(_LEFT * before + usual, most)
 
     if (limit := allowed(misfit := reach.excess(values))) == -np.inf:
         return ""
     moves = {words: reach.excess(z / sample.sd) for words, z in _moved(alignment, name, sample)}
     # A pulse or a margin that lies between the runs' own also fits once it is moved onto one.
-    if misfit > _UNUSUAL * sample.remainder and min(moves.values(), default=np.inf) < limit:
+    if misfit > UNUSUAL * sample.remainder and min(moves.values(), default=np.inf) < limit:
         return f"they would fit if they were {min(moves, key=moves.__getitem__)}"
     # The emulator may rightly reach far beyond the runs, as at the steep end of a range.
     reach, gains = _Reach.of(sample, np.vstack([scores, fits])), np.r_[_GAINS, -_GAINS]
     left = np.array([reach.excess(values, gain) for gain in gains])
-    fitting = gains[left < allowed(reach.excess(values), gains)]
-    return _rescaling(fitting[np.abs(np.log(np.abs(fitting))).argmin()]) if len(fitting) else ""
+    if not len(fitting := gains[left < allowed(misfit := reach.excess(values), gains)]):
+        return ""
+    # The strongest fields are missed most, and may look like a faint run that is scaled up.
+    gain = fitting[np.abs(np.log(np.abs(fitting))).argmin()]
+    return _rescaling(gain) if gain < 1 or misfit > BEYOND * sample.worst else ""
 
 
 def _rescaling(gain: float) -> str:
