@@ -60,12 +60,18 @@ class Posterior(Target):
         inside = fits[self.domain.allows(fits)] if len(fits) else fits
         if not (searched := len(inside) > _FEWEST_FITS * len(fits)):
             inside = np.vstack([inside, self.domain.population(POPULATION, rng)])
-        scores = ndtri(rng.permutation(inside)[: 2 * POPULATION].clip(EDGE, 1 - EDGE))
+        return self._with_errors(rng.permutation(inside)[: 2 * POPULATION], rng), searched
+
+    def spread(self, points: Floats, rng: np.random.Generator) -> Floats | None:
+        fits = self.observed.problem.spread_along(_unit(points[:, : self.d]), self.domain, rng)
+        return self._with_errors(fits, rng)
+
+    def _with_errors(self, unit: Floats, rng: np.random.Generator) -> Floats:
+        """Points from the parameters' quantiles, with any learned errors near their best fit."""
+        scores = ndtri(unit.clip(EDGE, 1 - EDGE))
         if self.size == self.d:
-            return scores, searched
-        return np.hstack(
-            [scores, self.observed.problem.fitted_errors.scores(len(scores), rng)]
-        ), searched
+            return scores
+        return np.hstack([scores, self.observed.problem.fitted_errors.scores(len(scores), rng)])
 
     def log_density(self, points: Floats) -> Floats:
         return self.observed.log_likelihood(self.rows(points)) - 0.5 * np.sum(points**2, axis=1)

@@ -32,7 +32,7 @@ from bayes_basis.problem.likelihood import KnownErrors, Likelihood
 from bayes_basis.problem.mixture import Mixture, joined
 from bayes_basis.problem.null import remainder_size
 from bayes_basis.problem.rules import FieldRule, Tolerance, screening_order
-from bayes_basis.problem.search import Found, search
+from bayes_basis.problem.search import Found, search, spread_along
 from bayes_basis.problem.setting_up import with_learned, with_stated
 from bayes_basis.problem.variance_factors import ceilings, fit_factors
 
@@ -275,6 +275,11 @@ class Problem:
             independent=True,
         )
         return search(moments, errors, domain, runs, rng, moves, size)
+
+    def spread_along(self, fits: Floats, domain: Domain, rng: np.random.Generator) -> Floats:
+        """A search's `fits`, once they have had the time to reach the ends of a thin ridge."""
+        moments = partial(self.likelihood.moments, independent=True)
+        return spread_along(moments, Mixture.of([joined(self.misfits)]), domain, fits, rng)
 
     def rule(self, bound: Bound, domain: Domain, rng: np.random.Generator) -> FieldRule:
         """The rule that keeps what is not implausible under `bound`."""

@@ -1,6 +1,7 @@
 """The global search for the parameters that fit: tempering, from the prior and from the runs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,17 @@ from bayes_basis._types import Floats
 from bayes_basis.problem.domain import Domain
 from bayes_basis.problem.mixture import Mixture
 from bayes_basis.search.mixture import StudentMixture
-from bayes_basis.search.moves import Proposal
+from bayes_basis.search.moves import Proposal, move
 from bayes_basis.search.populations import temper
+from bayes_basis.search.spreading import Growth
 
 type Moments = Callable[[Floats], tuple[Floats, Floats]]
 
 _STEPS = 5  # of Gauss and Newton's method, which needs only to come close
 _LENGTHS = np.array([0.0, 0.1, 0.3, 1.0])  # of each step, among which the best is taken
 _NUDGE, _FURTHEST = 1e-3, 4.0  # normal scores: for derivatives, and beyond which no fit is sought
+_THICK = 2e-3  # the strength at which a ridge is some twenty times as thick
+_PATIENT = 3  # long moves in each round, and at each strength on the way back
 _WIDER = 1.3  # than a Gaussian approximation, which is narrow where a ridge curves
 
 
@@ -58,28 +62,73 @@ def search(
     start around the best fits that lie near the `runs`, and tempering corrects for that too.
     """
     start, log_start = _start(domain, _local_fits(moments, errors, domain, runs), size, rng)
-    width = errors.targets.shape[1]
+    fitting = _Fitting(moments, errors, domain)
 
     def evaluate(unit: Floats) -> Floats:
-        kept, values = domain.allows(unit), np.full((len(unit), 1 + 2 * width), np.nan)
-        mean, variance = moments(domain.space.from_unit(unit[kept]))
-        values[kept] = np.column_stack([log_start(unit[kept]), mean, variance])
+        values = np.column_stack([np.zeros(len(unit)), fitting.evaluate(unit)])
+        kept = ~np.isnan(values[:, 1])
+        values[kept, 0] = log_start(unit[kept])
         return values
 
-    def split(values: Floats) -> tuple[Floats, Floats]:
-        return values[:, 1 : 1 + width].copy(), values[:, 1 + width :].copy()
-
     def soften(values: Floats, strength: float) -> Floats:
-        kept, logs = ~np.isnan(values[:, 0]), np.full(len(values), -np.inf)
-        logs[kept] = errors.log_density(*split(values[kept]), strength)
-        return logs + (1 - strength) * np.nan_to_num(values[:, 0])
+        return fitting.log_density(values[:, 1:], strength) + (1 - strength) * values[:, 0]
 
     def sample(count: int) -> tuple[Floats, Floats, Floats]:
         values, log_weights = result.pooled(count)
-        return *split(values), log_weights
+        return *_halves(values[:, 1:]), log_weights
 
     result = temper(evaluate, start, rng, moves, soften)
     return Found(result.unit, result.strengths, sample)
+
+
+def spread_along(
+    moments: Moments, errors: Mixture, domain: Domain, fits: Floats, rng: np.random.Generator
+) -> Floats:
+    """A sample of the posterior from `fits` that may cover only the middle of a thin ridge.
+
+    Points can hardly move along such a ridge. So it is thickened by larger errors until they have
+    spread, and then it is thinned again.
+    """
+    fitting = _Fitting(moments, errors, Domain(domain.space, None))
+
+    def evaluate(unit: Floats) -> Floats:
+        return np.column_stack([domain.score(unit, _THICK**-0.5), fitting.evaluate(unit)])
+
+    def at(values: Floats, strength: float) -> Floats:
+        """The wall of the domain moves out too, as it may be no thicker than the ridge."""
+        logs = fitting.log_density(values[:, 1:], strength)
+        return np.where(values[:, 0] <= strength**-0.5, logs, -np.inf)
+
+    values, growth = evaluate(fits), Growth()
+    while not growth.has_ended(fits):
+        fits, values = move(fits, values, evaluate, partial(at, strength=_THICK), rng, _PATIENT)
+    found = temper(evaluate, fits, rng, _PATIENT, lambda x, share: at(x, _THICK ** (1 - share)))
+    return np.asarray(found.unit[-1])
+
+
+class _Fitting(NamedTuple):
+    """The likelihood in two steps, of which only the second depends on the size of the errors."""
+
+    moments: Moments
+    errors: Mixture
+    domain: Domain
+
+    def evaluate(self, unit: Floats) -> Floats:
+        """The coefficients' means and variances side by side, and NaN outside the domain."""
+        kept = self.domain.allows(unit)
+        values = np.full((len(unit), 2 * self.errors.targets.shape[1]), np.nan)
+        values[kept] = np.hstack(self.moments(self.domain.space.from_unit(unit[kept])))
+        return values
+
+    def log_density(self, values: Floats, strength: float) -> Floats:
+        kept, logs = ~np.isnan(values[:, 0]), np.full(len(values), -np.inf)
+        logs[kept] = self.errors.log_density(*_halves(values[kept]), strength)
+        return logs
+
+
+def _halves(values: Floats) -> tuple[Floats, Floats]:
+    mean, variance = np.hsplit(values, 2)
+    return mean.copy(), variance.copy()
 
 
 def _start(

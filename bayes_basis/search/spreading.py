@@ -16,6 +16,20 @@ _FEW = 10  # dimensions, beyond which importance sampling is no better than a de
 _LEAST_MISSED = 0.5  # of the known points, which may also stray into the tips of a region
 
 
+class Growth:
+    """Follows a population that spreads, round by round."""
+
+    def __init__(self) -> None:
+        self._extents: list[float] = []
+
+    def has_ended(self, unit: Floats) -> bool:
+        """Whether these points reach no further than those of two rounds ago, or time is up."""
+        extents = self._extents
+        extents.append(np.linalg.slogdet(np.atleast_2d(np.cov(unit.T)))[1] / 2)
+        stalled = len(extents) > 2 and extents[-1] < extents[-3] + _GROWTH
+        return stalled or len(extents) == _MAX_ROUNDS
+
+
 def completed(found: Descent, score: Score, hints: Floats, rng: np.random.Generator) -> Descent:
     """`found`, with the part of the region around the `hints` measured afresh where that is better.
 
@@ -53,8 +67,8 @@ def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Des
 
     None if there are too few of those to give a shape.
     """
-    unit, extents = known, [-np.inf, -np.inf]
-    for _ in range(_MAX_ROUNDS):
+    unit, growth = known, Growth()
+    while True:
         if len(np.unique(unit, axis=0)) <= unit.shape[1] + 1:
             return None
         mixture = StudentMixture.fit(unit, rng).widened()
@@ -67,8 +81,7 @@ def spread(score: Score, known: Floats, n: int, rng: np.random.Generator) -> Des
         unit = points[resample(weights.clip(max=np.quantile(weights, _UNCAPPED)), n, rng)]
         unit, scores = move(unit, np.zeros(n), lambda u: score(u, 1.0), inside, rng, 2)
         # The volume itself is too noisy to show when it has stopped growing.
-        extents.append(np.linalg.slogdet(np.atleast_2d(np.cov(unit.T)))[1] / 2)
-        if extents[-1] < extents[-3] + _GROWTH:
+        if growth.has_ended(unit):
             break
     variance = np.sum((weights / weights.sum()) ** 2) - 1 / (_PROPOSALS * n)
     return Descent(unit, scores, float(weights.sum() / (_PROPOSALS * n)), float(variance))

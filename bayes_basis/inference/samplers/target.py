@@ -33,6 +33,10 @@ class Target(ABC):
     def variables(self, points: Floats) -> dict[str, np.ndarray]:
         """The values that users get, by name."""
 
+    def spread(self, points: Floats, rng: np.random.Generator) -> Floats | None:
+        """Points all along the thin ridge that these lie on, if the target can find them."""
+        return None
+
     def cheaper(self, points: Floats) -> "Target":
         """A target that a sampler could not tell from this one, given a sample of it."""
         return self

@@ -23,6 +23,7 @@ _RENEWED = 1.0  # the `travel` after which the walkers have mostly forgotten whe
 _EFFICIENT = 0.4  # share of effective proposals at which a better mixture would save little
 _SELDOM = 0.55  # acceptance under which a draw takes three proposals, so a cheaper target pays
 _COPIES = 3  # of each effective proposal, so that they count about as much as the walkers' paths
+_THIN = 0.35  # acceptance of the first proposals; it is over 0.4 for a rounded shape
 _SLOW = 0.04  # travel a sweep, under which gradients are worth their cost
 _MANY, _UNEVEN = 25, 2.0  # dimensions, and an sd of the log weights, at which some walkers stick
 _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its component's shape
@@ -58,6 +59,23 @@ class Walkers:
     def settled(cls, target: Target, rng: np.random.Generator) -> Self:
         """Walkers that follow the target, and a mixture that fits it."""
         points, searched = target.start(rng)
+        walkers = cls._from(target, points, rng, searched=searched)
+        if searched and target.size < _MANY:
+            # A shape that the mixture cannot follow has lost its ends in a quick search, and the
+            # walkers would take very long to find them again.
+            walkers.sweep()
+            thin = walkers.acceptance < _THIN
+            if thin and (spread := target.spread(walkers.points, rng)) is not None:
+                # Some stay as they were, in case the others have wandered out of a narrow mode.
+                points = np.vstack([spread, rng.permutation(walkers.points)[: len(spread) // 8]])
+                walkers = cls._from(target, points, rng, searched=True)
+        walkers._warm_up()
+        return walkers
+
+    @classmethod
+    def _from(
+        cls, target: Target, points: Floats, rng: np.random.Generator, *, searched: bool
+    ) -> Self:
         mixture, count = StudentMixture.fit(points, rng), max(_WALKERS, 8 * target.size)
         walkers = cls(target, points if searched else mixture.draw(count, rng), mixture, rng)
         if not np.isfinite(walkers.densities).any():
@@ -70,7 +88,6 @@ class Walkers:
         walkers.take(resample(alive, count, rng))
         if not searched:
             walkers._anneal()
-        walkers._warm_up()
         return walkers
 
     @property
