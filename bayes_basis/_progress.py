@@ -45,17 +45,18 @@ def activity(description: str, total: int | None = None) -> Iterator[_Task]:
     """Name the work in a block or, as a decorator, in a function."""
     task, ended, reporter = _Task(description, total), Event(), None
     _tasks.append(task)
-    if _tasks[0] is task and not os.environ.get("TQDM_DISABLE"):
+    if (outermost := _tasks[0] is task) and not os.environ.get("TQDM_DISABLE"):
         (reporter := Thread(target=_report, args=(task.start, ended), daemon=True)).start()
     try:
         yield task
     finally:
-        if reporter:
-            ended.set()
+        if outermost:
             _tasks.clear()  # a loop that raised an error may not have been closed yet
-            reporter.join(_TICK)
         elif task in _tasks:
             _tasks.remove(task)
+        if reporter:
+            ended.set()
+            reporter.join(_TICK)
 
 
 def progress[T](

@@ -72,7 +72,7 @@ def outcome(case: Case, corrections: bb.Corrections) -> dict[str, float]:
     row = {"lost": 1, "predicted": emulator.validate().runs["coverage"].mean()}
     try:
         nroy = bb.history_match(emulator, observations)
-    except (bb.TerminalCaseError, bb.EmptyNROYError):
+    except bb.TerminalCaseError, bb.EmptyNROYError:
         return row
     space = ensemble.space
     unit = nroy.problem.search(Domain(space), np.random.default_rng(0)).unit[-1]

@@ -289,7 +289,7 @@ def mistakes(options):
         try:
             observations = bb.Observations(z, bb.cov.WhiteNoise(sd=setting.sd))
             row["covered"] = covered(table_of(posterior(setting.emulator, observations)[0]), truth)
-        except (bb.TerminalCaseError, bb.EmptyNROYError):
+        except bb.TerminalCaseError, bb.EmptyNROYError:
             row["caught"] = 1.0
         rows.append(row)
     print(pd.DataFrame(rows).pivot_table(["caught", "covered"], "mistake", "simulator").round(2))

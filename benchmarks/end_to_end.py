@@ -30,7 +30,7 @@ def measure(name: str, scale: float) -> list[dict[str, object]]:
             nroy = bb.history_match(emulator, observations)
             row["kept"], start = nroy.contains(truth)[0], time.perf_counter()
             idata = bb.calibrate(emulator, observations, nroy, random_seed=0)
-        except (bb.TerminalCaseError, bb.EmptyNROYError, bb.SamplingError):
+        except bb.TerminalCaseError, bb.EmptyNROYError, bb.SamplingError:
             rows.append(row | {"raised": True})
             continue
         low, high = idata.posterior.to_dataset().to_dataframe().quantile([0.05, 0.95]).to_numpy()

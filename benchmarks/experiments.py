@@ -100,7 +100,7 @@ def wrong(count: int = 10) -> None:
             emulator = bb.fit_emulator(ensemble, observations)
             try:
                 idata = bb.calibrate(emulator, observations, random_seed=seed)
-            except (bb.EmptyNROYError, bb.TerminalCaseError):
+            except bb.EmptyNROYError, bb.TerminalCaseError:
                 print(seed, name, "refused")
                 continue
             fields = bb.PosteriorFields(idata, emulator, observations)

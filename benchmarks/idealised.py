@@ -29,7 +29,7 @@ def waves(seed: int, published: bool, pooled: bool) -> tuple[bool, float]:
             ensemble = ensemble.pool(runs) if pooled else runs
         try:
             nroy = bb.history_match(bb.fit_emulator(ensemble, observations), observations, nroy)
-        except (bb.TerminalCaseError, bb.EmptyNROYError):
+        except bb.TerminalCaseError, bb.EmptyNROYError:
             return False, 1.0
     return bool(nroy.contains(idealised.TRUTH)[0]), nroy.region.rough_volume
 

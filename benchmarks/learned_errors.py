@@ -86,7 +86,7 @@ def coverage(n_cases: int) -> None:
             observations = bb.Observations(z, *covariances)
             try:
                 idata = bb.calibrate(emulator, observations, draws=250, random_seed=rng)
-            except (bb.TerminalCaseError, bb.EmptyNROYError, bb.SamplingError):
+            except bb.TerminalCaseError, bb.EmptyNROYError, bb.SamplingError:
                 continue
             draws = bb.PosteriorFields(idata, emulator, observations).sample(random_seed=rng)
             low, high = np.quantile(draws, [0.05, 0.95], axis=0, method="weibull")

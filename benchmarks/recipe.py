@@ -23,7 +23,7 @@ def match(problem: Problem, seed: int, *, paper: bool) -> dict[str, float]:
     try:
         emulator = bb.fit_emulator(ensemble, observations, method="paper" if paper else "robust")
         nroy = bb.history_match(emulator, observations, bound="field" if paper else "calibrated")
-    except (bb.TerminalCaseError, bb.EmptyNROYError):
+    except bb.TerminalCaseError, bb.EmptyNROYError:
         return {"lost": 1, "share": np.nan}
     kept = nroy.contains(dict(zip(priors, truth, strict=True)))[0]
     return {"lost": int(not kept), "share": nroy.region.rough_volume}

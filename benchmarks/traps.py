@@ -128,7 +128,7 @@ def maximin(priors: Priors, n: int, *, random_seed: Generator) -> pd.DataFrame:
             return np.interp(levels, (0, 1), prior)
         return pm.icdf(prior, levels).eval()
 
-    columns = map(quantiles, priors.values(), (ranks.T + 0.5) / n)
+    columns = map(quantiles, priors.values(), (ranks.T + 0.5) / n, strict=True)
     return pd.DataFrame(dict(zip(priors, columns, strict=True)))
 
 

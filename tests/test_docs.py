@@ -1,5 +1,6 @@
 """Run the ```python blocks of each page, top to bottom, as a reader would."""
 
+import inspect
 import re
 from functools import partial
 from pathlib import Path
@@ -58,3 +59,9 @@ def test_links_lead_to_files():
     for page in [*MANUAL, *ROOT.glob("[cm]*/*.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_every_public_call_can_show_its_signature():
+    calls = [getattr(module, name) for module in (bb, bb.plots) for name in module.__all__]
+    signatures = [inspect.signature(each) for each in calls if inspect.isfunction(each)]
+    assert len(signatures) > 20

@@ -20,7 +20,7 @@ from bayes_basis.data.layout import Labelled
 type Metric = Literal["weighted", "l2"]
 
 
-def _summary(basis: "Basis") -> Summary:
+def _summary(basis: Basis) -> Summary:
     """Its size, and whether it was rotated."""
     ensemble = basis.ensemble
     facts = {

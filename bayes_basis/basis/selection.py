@@ -25,11 +25,11 @@ class Components(NamedTuple):
     axes: Floats
 
     @classmethod
-    def of(cls, rows: Floats) -> "Components":
+    def of(cls, rows: Floats) -> Components:
         return cls.about_zero(rows - rows.mean(axis=0))
 
     @classmethod
-    def about_zero(cls, rows: Floats, count: int | None = None) -> "Components":
+    def about_zero(cls, rows: Floats, count: int | None = None) -> Components:
         """Without centring. Beyond any `count`, components may be left out."""
         left, spread, axes = leading_svd(rows, count or len(rows))
         rank = min(np.count_nonzero(spread > 1e-11 * spread[0]), len(rows) - 1)

@@ -42,7 +42,7 @@ def checked_sd(sd: Any) -> Any:
         if sd is None or isinstance(sd, str):
             raise TypeError
         values = as_floats(sd := from_pandas(sd))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(
             f"Expected sd to be a number, a field or a prior such as pm.HalfNormal.dist(1), got "
             f"{sd!r}."

@@ -71,10 +71,10 @@ class Covariance(ABC):
         a number by the time it is called, and `positions` reads the coordinates of the cells.
         """
 
-    def __add__(self, other: "Covariance") -> "Covariance":
+    def __add__(self, other: Covariance) -> Covariance:
         return Sum(self, _operand(other, "WhiteNoise(sd=...) to add independent noise"))
 
-    def __mul__(self, other: "Covariance") -> "Covariance":
+    def __mul__(self, other: Covariance) -> Covariance:
         return Product(self, _operand(other, "Scaled(covariance, sd=...) to multiply it by sd²"))
 
     __radd__ = __add__
@@ -121,7 +121,7 @@ class Covariance(ABC):
         }
         return self.map_hyperparameters(lambda _, name, value: replacements.get(id(value), value))
 
-    def map_hyperparameters(self, change: Callable[["Covariance", str, Any], Any]) -> Self:
+    def map_hyperparameters(self, change: Callable[[Covariance, str, Any], Any]) -> Self:
         """Return this covariance with ``change(owner, name, value)`` for each hyperparameter.
 
         `owner` is the covariance that declares it, which may be a part of this one. Each entry of

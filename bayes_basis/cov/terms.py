@@ -144,14 +144,14 @@ class Term:
             position = position * self.shape[axis] + self.index // stride % self.shape[axis]
         return position
 
-    def take(self, cells: Selection) -> "Term":
+    def take(self, cells: Selection) -> Term:
         parts = tuple(part.take(cells) for part in self.parts)
         return Term(self.scale[cells], parts, self.index[cells], self.shape)
 
-    def scaled(self, factor: Floats | float) -> "Term":
+    def scaled(self, factor: Floats | float) -> Term:
         return replace(self, scale=self.scale * factor)
 
-    def times(self, other: "Term") -> "Term":
+    def times(self, other: Term) -> Term:
         if self.parts and other.parts:
             return replace(self, scale=self.scale * other.scale, parts=self.parts + other.parts)
         return replace(self, scale=np.sqrt(self.variance()) * np.sqrt(other.variance()), parts=())

@@ -25,7 +25,7 @@ from bayes_basis.parameters.tables import Points, as_names
 from bayes_basis.parameters.widening import widest
 
 
-def _summary(ensemble: "Ensemble") -> Summary:
+def _summary(ensemble: Ensemble) -> Summary:
     """The fields, and each parameter's prior beside the range of the runs."""
     layout, space, design = ensemble.layout, ensemble.space, ensemble.design
     shapes = (
@@ -252,13 +252,13 @@ class Ensemble:
         values, failures = self.space.values(points), self.space.failures
         return failures.risk(values) if failures else np.zeros(len(values))
 
-    def pool(self, other: "Ensemble", *, fixed: Mapping[str, Any] | None = None) -> Self:
+    def pool(self, other: Ensemble, *, fixed: Mapping[str, Any] | None = None) -> Self:
         """Return these runs followed by those of `other`; see `concat`."""
         return self.concat([self, other], fixed=fixed)
 
     @classmethod
     def concat(
-        cls, ensembles: Sequence["Ensemble"], *, fixed: Mapping[str, Any] | None = None
+        cls, ensembles: Sequence[Ensemble], *, fixed: Mapping[str, Any] | None = None
     ) -> Self:
         """Pool waves, on the first one's fields, units and scales.
 

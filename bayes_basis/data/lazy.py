@@ -139,7 +139,9 @@ def _run_blocks(runs: Any) -> Iterator[tuple[slice, Any]]:
         runs = runs.rechunk((step, *runs.shape[1:]))
     ends = np.cumsum([0, *runs.chunks[0]]).tolist()
     return zip(
-        map(slice, ends, ends[1:]), runs.to_delayed(optimize_graph=False).ravel(), strict=True
+        map(slice, ends[:-1], ends[1:], strict=True),
+        runs.to_delayed(optimize_graph=False).ravel(),
+        strict=True,
     )
 
 

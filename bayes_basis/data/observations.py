@@ -25,7 +25,7 @@ from bayes_basis.labels import from_pandas, units_of
 from bayes_basis.parameters.tables import as_names
 
 
-def _summary(observations: "Observations") -> Summary:
+def _summary(observations: Observations) -> Summary:
     """How much is observed, and with what errors."""
     values = observations.values
     arrays = getattr(values, "data_vars", None) or {getattr(values, "name", None) or "": values}
@@ -135,7 +135,7 @@ class Observations:
         else:
             try:
                 values = np.ma.array(values, dtype=float, copy=True).filled(np.nan)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise TypeError(
                     "Expected the observations as a DataArray, a Dataset, a Series, a dict or an "
                     f"array of numbers, got {type(values).__name__}."

@@ -67,7 +67,9 @@ class CellProcesses(ABC):
         if len(self.settings) == 1:
             parts = [Process(self.settings[0], columns, np.ones(len(cells)), variance)]
         else:
-            parts = [*map(Process.alone, self.settings[cells], columns.tolist(), variance)]
+            parts = [
+                *map(Process.alone, self.settings[cells], columns.tolist(), variance, strict=True)
+            ]
         return Processes.of(self.inputs, outputs, parts)
 
     @abstractmethod

@@ -38,7 +38,7 @@ _CHECKED_CELLS = 30
 _LARGEST_FACTOR = 10.0
 
 
-def _summary(emulator: "CellEmulator") -> Summary:
+def _summary(emulator: CellEmulator) -> Summary:
     """Its size, and whether its cells share a correlation function."""
     ensemble = emulator.ensemble
     facts = {

@@ -18,7 +18,7 @@ _MEANINGS = {
 }
 
 
-def _summary(corrections: "Corrections") -> Summary:
+def _summary(corrections: Corrections) -> Summary:
     facts = {}
     for name, meaning in _MEANINGS.items():
         if (value := getattr(corrections, name)) is None:

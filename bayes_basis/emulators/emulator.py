@@ -31,7 +31,7 @@ from bayes_basis.emulators.prediction import FieldEmulator
 from bayes_basis.emulators.predictors import Predictor, Widened
 
 
-def _summary(emulator: "Emulator") -> Summary:
+def _summary(emulator: Emulator) -> Summary:
     """Its size, and how well its coefficients are predicted."""
     skill, weights = emulator.skill, emulator.basis.subspace.scores.var(axis=0)
     facts = {
@@ -144,20 +144,22 @@ class Emulator(FieldEmulator):
         local = np.ones(self.basis.n_vectors) * self.corrections.local
         return tuple(f._replace(variance=f.variance * local[: f.mean.shape[1]]) for f in self.folds)
 
-    def near(self, observations: Observations) -> "Emulator":
+    def near(self, observations: Observations) -> Emulator:
         """The same emulator, with the corrections that depend on these observations."""
         if self.left_out is None:
             return self
         geometry = self.basis.span.measure(observations.first_experiment().align(self.ensemble))
         focus: tuple[Floats, Any] = geometry.rows, target_of(observations, geometry)
-        if (known := vars(self).get("_focus")) and all(map(np.array_equal, known, focus)):
+        if (known := vars(self).get("_focus")) and all(
+            map(np.array_equal, known, focus, strict=True)
+        ):
             return self
         with small_matrices(self.ensemble.n_runs):
             near = self.corrected_for(*focus)
         pairs = (near.nearness, self.nearness), (near.widened.added, self.widened.added)
         return self if all(np.allclose(*pair, 1e-9, 0) for pair in pairs) else near
 
-    def corrected_for(self, rows: Floats, observed: Floats | None) -> "Emulator":
+    def corrected_for(self, rows: Floats, observed: Floats | None) -> Emulator:
         """`near`, given the runs and z in whitened coordinates. With no z, all runs count alike."""
         if self.left_out is None:
             return self
@@ -211,10 +213,10 @@ class Emulator(FieldEmulator):
         return self.basis.coefficients.columns[self.predictor.failed]
 
     @cached_property
-    def cellwise(self) -> "BasisCells":
+    def cellwise(self) -> BasisCells:
         return BasisCells(self.predictor, self.basis.loadings)
 
-    def as_calibrated(self, variance_factors: Floats) -> "Emulator":
+    def as_calibrated(self, variance_factors: Floats) -> Emulator:
         """An emulator whose left-out and new runs get the variance that calibration uses."""
         added, folds = self.corrections.added, []
         floors = self.corrections.floor * self.corrections.local * self._typical_variance

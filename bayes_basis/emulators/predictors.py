@@ -61,7 +61,7 @@ class Predictor(ABC):
         """
         return None
 
-    def learnable(self) -> "Predictor":
+    def learnable(self) -> Predictor:
         """The same means, with only the variance that more runs would remove."""
         return self
 
@@ -105,7 +105,7 @@ class Design(NamedTuple):
     weights: Floats
     turns: Floats | None = None
 
-    def take(self, runs: Ints) -> "Design":
+    def take(self, runs: Ints) -> Design:
         turns = None if self.turns is None else self.turns[runs]
         return Design(self.inputs[runs], self.groups[runs], self.weights[runs], turns)
 
@@ -191,7 +191,7 @@ class Widened(Predictor):
         added = np.kron(np.ones((count, count)), np.diag(self.added))
         return joint[0], (joint[1] + added) * np.outer(roots, roots)
 
-    def learnable(self) -> "Predictor":
+    def learnable(self) -> Predictor:
         return replace(self, predictor=self.predictor.learnable())
 
     def noise(self) -> Floats:

@@ -46,7 +46,7 @@ class Process(NamedTuple):
     warp: Warp | None = None
 
     @classmethod
-    def alone(cls, hyperparameters: Floats, column: int, variance: float) -> "Process":
+    def alone(cls, hyperparameters: Floats, column: int, variance: float) -> Process:
         """The only process of one coefficient, taken at its word however far it extrapolates."""
         return cls(hyperparameters, np.array([column]), np.ones(1), np.array([variance]))
 

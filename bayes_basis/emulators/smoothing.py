@@ -44,7 +44,7 @@ class KnotFeatures:
         trend = _TREND * np.column_stack([np.ones(len(inputs)), inputs])
         return np.hstack([trend, self._correlation(inputs) @ self._whitening])
 
-    def refined(self, inputs: Floats, working: "Working", scales: Floats) -> Self:
+    def refined(self, inputs: Floats, working: Working, scales: Floats) -> Self:
         """With the length scales under which some of the outputs are most probable."""
         some = np.unique(np.linspace(0, len(scales) - 1, _SEARCHED).astype(int))
         sites = slice(None, None, -(-len(inputs) // _SEARCHED_SITES))

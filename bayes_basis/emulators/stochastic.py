@@ -20,7 +20,7 @@ from bayes_basis.emulators.realisations import Realisations
 from bayes_basis.parameters.space import Points
 
 
-def _summary(emulator: "StochasticEmulator") -> Summary:
+def _summary(emulator: StochasticEmulator) -> Summary:
     """Its runs, and how much of their variation is noise."""
     ensemble, scores = emulator.ensemble, emulator.basis.subspace.scores
     points = count(len(np.unique(ensemble.inputs, axis=0)), "point")

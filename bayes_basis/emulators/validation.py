@@ -24,7 +24,7 @@ _LEAST_SKILL = 0.5
 _MOST_NAMED = 5
 
 
-def _summary(validation: "Validation") -> Summary:
+def _summary(validation: Validation) -> Summary:
     """Skill, coverage and any problems."""
     runs, kind = validation.runs, "left-out run" if validation.cross_validated else "new run"
     facts = {

@@ -24,7 +24,7 @@ class Bias:
     weights: Floats
 
     @classmethod
-    def fresh(cls, learned: LearnedDiscrepancy, count: int, rng: np.random.Generator) -> "Bias":
+    def fresh(cls, learned: LearnedDiscrepancy, count: int, rng: np.random.Generator) -> Bias:
         """New biases, of the kind that was learned."""
         nodes = rng.choice(len(learned.shares), count, p=learned.shares)
         weights = np.zeros((count, learned.evidence.mixings[0].shape[1]))
@@ -36,7 +36,7 @@ class Bias:
     @classmethod
     def given(
         cls, learned: LearnedDiscrepancy, priors: Sequence[Belief], rng: np.random.Generator
-    ) -> "Bias":
+    ) -> Bias:
         """The bias given z, for each prior of the coefficients: a node, coefficients, then weights.
 
         Any learned errors are taken at their best fit.

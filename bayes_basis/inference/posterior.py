@@ -76,7 +76,7 @@ class Posterior(Target):
     def log_density(self, points: Floats) -> Floats:
         return self.observed.log_likelihood(self.rows(points)) - 0.5 * np.sum(points**2, axis=1)
 
-    def cheaper(self, points: Floats) -> "Posterior":
+    def cheaper(self, points: Floats) -> Posterior:
         observed, other = replace(self.observed, sample=self.rows(points)[:, : self.d]), copy(self)
         other.observed = observed
         return self if observed.likelihood is self.observed.likelihood else other

@@ -50,7 +50,7 @@ def _is_cut_short(path: Path) -> bool:
             for array in file.variables.values():
                 if array.size:
                     array[(-1,) * array.ndim]
-    except (PermissionError, RuntimeError):
+    except PermissionError, RuntimeError:
         return True
     return False
 

@@ -36,7 +36,7 @@ _CANDIDATES = 600
 _SHARE_SAMPLE = 2000  # points, which give a share to about 0.01
 
 
-def _summary(nroy: "NROY") -> Summary:
+def _summary(nroy: NROY) -> Summary:
     """The share that is left, and what each wave rested on."""
     share, error = nroy.volume
     rows, cautions = [], []
@@ -86,7 +86,7 @@ class NROY:
     waves: tuple[Wave, ...]
     seed: int
     restrictions: tuple[Rule, ...] = ()
-    _earlier: "NROY | None" = field(default=None, kw_only=True)  # spares measuring it again
+    _earlier: NROY | None = field(default=None, kw_only=True)  # spares measuring it again
     _space: ParameterSpace | None = field(default=None, kw_only=True)  # see `on`
 
     __repr__, _repr_html_ = representations(_summary)
@@ -240,7 +240,7 @@ class NROY:
         runs = self.design(5 * len(self.space.names) if n is None else n, random_seed=rng)
         return outlook(wave.rule, values, self.space.values(runs), rng)
 
-    def up_to(self, wave: int) -> "NROY":
+    def up_to(self, wave: int) -> NROY:
         """The space as it was after that wave, counting from 1."""
         if not 1 <= wave <= len(self.waves):
             raise ValueError(f"Expected a wave from 1 to {len(self.waves)}, but got {wave}.")
@@ -250,7 +250,7 @@ class NROY:
             return NROY(self.waves[:wave], self.seed, self.restrictions)
         return self._earlier.up_to(wave)
 
-    def restrict(self, rule: Rule) -> "NROY":
+    def restrict(self, rule: Rule) -> NROY:
         """The part of this space that a `Rule` of your own also keeps."""
         if not isinstance(rule, Rule) or not set(rule.names) <= set(self.space.names):
             raise TypeError(
@@ -259,7 +259,7 @@ class NROY:
             )
         return NROY(self.waves, self.seed, (*self.restrictions, rule))
 
-    def on(self, space: ParameterSpace, *, failures: bool = True) -> "NROY":
+    def on(self, space: ParameterSpace, *, failures: bool = True) -> NROY:
         """These waves under the priors of `space`. What they did not cover is not ruled out."""
         check_succession(self.space, space)
         self._check_codes(space)
@@ -290,12 +290,12 @@ class NROY:
         return next((each for each in problems if each.is_of(emulator, observations)), None)
 
     @classmethod
-    def whole(cls, space: ParameterSpace) -> "NROY":
+    def whole(cls, space: ParameterSpace) -> NROY:
         """The space before any wave: the prior under its constraints, less where runs fail."""
         return cls((), 0, _space=space)
 
     @classmethod
-    def after(cls, within: "NROY | None", wave: Wave, rng: np.random.Generator) -> "NROY":
+    def after(cls, within: NROY | None, wave: Wave, rng: np.random.Generator) -> NROY:
         """The part of `within` that `wave` keeps. It remembers what is known of `within`."""
         if within is None:
             return cls((wave,), int(rng.integers(2**31)))

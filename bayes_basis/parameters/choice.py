@@ -90,7 +90,7 @@ class Choice(Prior):
         alike = len({type(level) for level in self.levels}) == 1
         return np.array(self.levels, None if alike else object)[np.asarray(codes).astype(int)]
 
-    def recode(self, codes: Floats, other: "Choice") -> Floats:
+    def recode(self, codes: Floats, other: Choice) -> Floats:
         """Return these codes as those of `other`, with NaN for a level that it lacks."""
         table = [other._codes.get(_spelling(level), np.nan) for level in self.levels]
         return np.array(table)[codes.astype(int)]
@@ -138,7 +138,7 @@ def _probabilities(p: Any, labels: tuple[Level, ...]) -> tuple[float, ...]:
         p = [p[label] for label in labels]
     try:
         shares = np.full(len(labels), 1 / len(labels)) if p is None else np.asarray(p, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         shares = np.empty(0)
     # Probabilities that were typed to two places, such as thirds, miss 1 by a little.
     if shares.shape != (len(labels),) or not (shares > 0).all() or abs(shares.sum() - 1) > 0.02:

@@ -41,13 +41,13 @@ class Failures:
         The posterior of the region.
     """
 
-    space: "ParameterSpace"
+    space: ParameterSpace
     values: Floats
     failed: Bools
     shapes: Shapes
 
     @classmethod
-    def learn(cls, space: "ParameterSpace", values: Floats, failed: Bools) -> Self | None:
+    def learn(cls, space: ParameterSpace, values: Floats, failed: Bools) -> Self | None:
         """Return what these runs show, or None if failures do not depend on the parameters."""
         if failed.sum() < 2 or failed.all():  # One failure is never a pattern.
             return None
@@ -76,7 +76,7 @@ class Failures:
             scores[((values < low) | (values > high)).any(axis=1)] = 0.0
         return scores
 
-    def includes(self, other: "Failures") -> bool:
+    def includes(self, other: Failures) -> bool:
         """Return whether these failures were learned from all the runs of `other`."""
         if other is self or self.space.columns != other.space.columns:
             return other is self
@@ -123,7 +123,7 @@ class Failures:
         return np.array([low - gap, high + gap])
 
 
-def _features(space: "ParameterSpace", values: Floats, runs: Floats) -> Floats:
+def _features(space: ParameterSpace, values: Floats, runs: Floats) -> Floats:
     """The inputs, and the same with logs for columns that are positive in all `runs`."""
     inputs = space.inputs(values).T
     logs, sources = inputs.copy(), space.input_columns

@@ -170,7 +170,7 @@ class Prior:
 def _pair(prior: Any, name: str) -> tuple[float, ...]:
     try:
         lower, upper = map(float, np.asarray(prior, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(
             f"Expected the prior of {name} as a pair (lower, upper) or as pm.X.dist(...), "
             f"got {prior!r}. For a list of options, use bb.Choice([...])."

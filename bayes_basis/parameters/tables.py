@@ -27,7 +27,7 @@ def read_columns(
             table[name] = choice.codes(table[name])
     try:
         values = np.array(table.to_numpy(dtype=float, na_value=np.nan), order="C")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = table.apply(pd.to_numeric, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]

@@ -1,6 +1,5 @@
 """Figures of the posterior of the parameters, and ArviZ's diagnostics of the chains."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -129,14 +128,12 @@ def traces(idata: xr.DataTree, *, var_names: Names = None) -> Figure:
 
 @styled
 def ranks(idata: xr.DataTree, *, var_names: Names = None) -> Figure:
-    """ArviZ's rank plot of the scalar variables, thinned as its test needs independent draws."""
+    """ArviZ's rank plot of the scalar variables."""
     from arviz_plots import plot_rank
 
     if not len(var_names := rankable(idata)[:_MOST_TRACES] if var_names is None else var_names):
         raise ValueError("Expected a continuous variable to rank, but all are discrete.")
-    with warnings.catch_warnings():  # of a call inside ArviZ, which users cannot change
-        warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)
-        return _from_arviz(partial(plot_rank, thin=True), idata, var_names)
+    return _from_arviz(plot_rank, idata, var_names)
 
 
 def rankable(idata: xr.DataTree) -> list[str]:

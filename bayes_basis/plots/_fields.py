@@ -107,7 +107,7 @@ def draws(
     idata: xr.DataTree,
     emulator: Emulator,
     observations: Observations,
-    kind: "Kind" = "reality",
+    kind: "Kind" = "reality",  # noqa: UP037
     *,
     n_draws: int | None = None,
     fields: Fields = None,
@@ -172,7 +172,7 @@ class _Source:
             operator if isinstance(operator, Mapping) else self.alignment.fields if operator else ()
         )
 
-    def draw(self, kind: "Kind", n_draws: int, shown: list[View]) -> list[Floats]:
+    def draw(self, kind: Kind, n_draws: int, shown: list[View]) -> list[Floats]:
         sample = self._fields.sample(kind, n_draws, setting=self._setting, random_seed=self._seed)
         return [view.read(sample, 1) for view in shown]
 

@@ -31,7 +31,7 @@ _COLOURS = (BLUE, BLUE, ORANGE, ORANGE, GREEN, GREEN)
 
 @styled
 def methods(
-    comparison: "MethodComparison",
+    comparison: "MethodComparison",  # noqa: UP037
     *,
     parameters: Names = None,
     reference: Points | None = None,

@@ -57,9 +57,7 @@ class Bins(NamedTuple):
     zoomed: bool
 
     @classmethod
-    def over(
-        cls, space: ParameterSpace, j: int, count: int, values: Floats | None = None
-    ) -> "Bins":
+    def over(cls, space: ParameterSpace, j: int, count: int, values: Floats | None = None) -> Bins:
         """Bins over the prior's range, or around `values` if they fill under a third of it."""
         if space.discrete[j]:
             return cls._of_levels(space, j, values)
@@ -80,7 +78,7 @@ class Bins(NamedTuple):
         return cls(j, edges, prior.cdf(edges), zoomed)
 
     @classmethod
-    def _of_levels(cls, space: ParameterSpace, j: int, values: Floats | None) -> "Bins":
+    def _of_levels(cls, space: ParameterSpace, j: int, values: Floats | None) -> Bins:
         """A bin for each level, or for each few of many whole numbers."""
         seen = np.append(space.working_range(j), [] if values is None else values).round()
         many = np.ptp(seen) > _MOST_LEVELS and space.names[j] not in space.choices

@@ -41,7 +41,7 @@ _POOLED = 2000  # points of a search that the variance factors are fitted on
 _PROBES = 3  # best fits, and as many runs, at which tables of the learned errors are checked
 
 
-def _summary(problem: "Problem") -> Summary:
+def _summary(problem: Problem) -> Summary:
     emulator, experiments = problem.emulator, problem.alternatives[0]
     cells = count(sum(each.alignment.size for each in experiments), "cell")
     facts = {

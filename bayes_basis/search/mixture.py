@@ -176,7 +176,7 @@ def _split(points: Floats, labels: Ints, count: int, rng: np.random.Generator) -
         radii = np.sum(white**2, axis=1)
         axes = np.linalg.eigh((white.T * radii) @ white)[1]
         along = np.column_stack([gaps, white @ axes, white @ (radii @ white)])
-        along /= along.std(axis=0) + 1e-300
+        along /= np.sqrt(np.mean(along**2, axis=0)) + 1e-300
         powers = along * along
         oddness = 4 * np.mean(powers * along, axis=0) ** 2 + (np.mean(powers**2, axis=0) - 3) ** 2
         line = along[:, (oddness + 1e-9 * rng.random(len(oddness))).argmax()]

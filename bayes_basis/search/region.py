@@ -47,7 +47,7 @@ class Region:
     own: Score
     n_dimensions: int
     seed: int
-    parent: "Region | None" = None
+    parent: Region | None = None
     hints: Floats | None = None
     _descents: dict[int, Descent] = field(default_factory=dict, init=False, repr=False)
 

@@ -12,7 +12,7 @@ from bayes_basis.emulators import Emulator
 from bayes_basis.matching import NROY
 
 
-def _summary(result: "Waves") -> Summary:
+def _summary(result: Waves) -> Summary:
     facts = {"stopped": result.stopped, "directory": str(result.directory)}
     table = result.waves if len(result.waves) else None
     return Summary(f"Calibration in {count(len(result.waves), 'wave')}", facts, table)

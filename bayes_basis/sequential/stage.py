@@ -41,7 +41,7 @@ class Stage:
     emulator: Emulator
     observations: Observations
     nroy: NROY
-    before: "Stage | None"
+    before: Stage | None
     records: Records
 
     @property

@@ -46,7 +46,7 @@ def run_waves(
     report: bool = True,
     progress: bool = True,
     random_seed: Seed = None,
-    executor: "Executor | Client | None" = None,
+    executor: "Executor | Client | None" = None,  # noqa: UP037
     n_workers: int | None = None,
     timeout: float | None = None,
     retry_failed: bool = False,

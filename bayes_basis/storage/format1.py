@@ -50,7 +50,7 @@ def _processes(kernel: Any, inputs: Floats, outputs: Floats) -> Processes:
     found = np.log(np.column_stack([kernel.scale, kernel.nugget, np.reciprocal(precisions)]))
     constant = constant_variance(inputs.shape[1])  # Fits that failed are known by these numbers.
     found[np.isclose(found[:, :-1], constant[:-1]).all(axis=1)] = constant
-    parts = map(Process.alone, found, range(len(found)), kernel.variance)
+    parts = map(Process.alone, found, range(len(found)), kernel.variance, strict=True)
     return Processes.of(inputs, outputs, list(parts))
 
 

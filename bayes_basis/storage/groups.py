@@ -36,9 +36,9 @@ class Group:
     path: str = ""
     attrs: dict[str, Any] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
-    children: dict[str, "Group"] = field(default_factory=dict)
+    children: dict[str, Group] = field(default_factory=dict)
 
-    def child(self, name: Hashable) -> "Group":
+    def child(self, name: Hashable) -> Group:
         """Return a new group inside this one."""
         name = _free_name(name, self.children)
         self.children[name] = Group(f"{self.path}/{name}")

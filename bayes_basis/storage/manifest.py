@@ -123,7 +123,7 @@ class Manifest:
                     places = [Place(group, number) for number in range(1, len(parts) + 1)]
                 elif group and name == "dict":
                     places = [each for key in value for each in (None, Place(group, key))]
-                return [name, [*map(self._add, parts, places)]]
+                return [name, [*map(self._add, parts, places, strict=True)]]
         raise _refusal(value, group)
 
     def _record(self, value: Any, group: Group | None) -> list[Any]:

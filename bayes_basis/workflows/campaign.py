@@ -36,7 +36,7 @@ def run_simulator(
     directory: PathLike,
     priors: Mapping[str, Any],
     *,
-    executor: "Executor | Client | None" = None,
+    executor: "Executor | Client | None" = None,  # noqa: UP037
     n_workers: int | None = None,
     timeout: float | None = None,
     retry_failed: bool = False,

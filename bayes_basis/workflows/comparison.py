@@ -49,7 +49,7 @@ _MOST_RANGES = 3  # in the summary
 _OUTSIDE = 0.05  # share of a posterior that calls for attention
 
 
-def _summary(comparison: "MethodComparison") -> Summary:
+def _summary(comparison: MethodComparison) -> Summary:
     table, space = comparison.table, comparison.space
     formats = number, percent, number, percent, "{:.1f}".format
     shown = pd.DataFrame(index=list(table.index))

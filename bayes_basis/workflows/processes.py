@@ -77,7 +77,7 @@ class Child:
                 if kind == "error":
                     raise RuntimeError(f"A worker process could not make the run.\n\n{value}")
                 deadline = time.monotonic() + (timeout or math.inf) if kind == "start" else math.inf
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self.close()
             raise DiedError(ending(self._process.returncode)) from None
 

@@ -28,7 +28,7 @@ from bayes_basis.problem.null import NullDistribution
 _SURVEY = 2**13  # prior points that measure each NROY share
 
 
-def _summary(rehearsal: "Rehearsal") -> Summary:
+def _summary(rehearsal: Rehearsal) -> Summary:
     """Whether known truths were kept and covered, and which parameters can be learned."""
     n, lost = len(rehearsal.cases), int(rehearsal.cases["ruled_out"].sum())
     facts = {

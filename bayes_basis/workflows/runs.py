@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import time
 import traceback
+from annotationlib import Format
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -153,7 +154,8 @@ def _make(
 def _takes_seed(simulator: Simulator) -> bool:
     """Say whether the simulator has a second parameter ``seed``, which it does not fix itself."""
     with suppress(TypeError, ValueError):  # Compiled functions may have no signature.
-        others = list(inspect.signature(simulator).parameters.values())[1:]
+        signature = inspect.signature(simulator, annotation_format=Format.STRING)
+        others = list(signature.parameters.values())[1:]
         return any(p.name == SEED and (p.default is None or p.default is p.empty) for p in others)
     return False
 

@@ -172,7 +172,7 @@ def test_each_cell_is_an_ordinary_process_whether_or_not_triangles_are_kept(shar
     emulator, inputs = bb.fit_cell_emulator(ENSEMBLE, shared=shared), POINTS.values - 0.5
     processes = emulator.processes
     settings = np.broadcast_to(processes.settings, (len(S), 4))
-    parts = [*map(Process.alone, settings, range(len(S)), processes.variance)]
+    parts = [*map(Process.alone, settings, range(len(S)), processes.variance, strict=True)]
     expected = Processes.of(ENSEMBLE.inputs, ENSEMBLE.matrix, parts).moments(inputs)
     mean, variance = emulator.field_moments(inputs, np.array([7, 2]))
     np.testing.assert_allclose(mean, expected[0][:, [7, 2]], atol=1e-5)

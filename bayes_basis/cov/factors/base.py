@@ -107,7 +107,7 @@ class Plan:
 
     def then(
         self, wrap: Callable[[Factor], Factor], operations: float = 0, entries: float = 0
-    ) -> "Plan":
+    ) -> Plan:
         """This plan, followed by a further step."""
         return Plan(
             self.operations + operations, self.entries + entries, lambda: wrap(self.build())

@@ -23,7 +23,7 @@ class Envelope:
     first: Ints
 
     @classmethod
-    def of(cls, terms: Sequence[Term]) -> "Envelope":
+    def of(cls, terms: Sequence[Term]) -> Envelope:
         """The narrowest envelope among those that sort the cells by one coordinate."""
         size = terms[0].size
         candidates = [cls(np.arange(size), np.zeros(-(-size // _TILE), dtype=np.intp))]

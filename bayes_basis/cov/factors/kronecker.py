@@ -34,7 +34,7 @@ class Eigenbasis:
     values: list[Floats]
 
     @classmethod
-    def of(cls, grid: Grid, factors: Sequence[Term | None]) -> "Eigenbasis":
+    def of(cls, grid: Grid, factors: Sequence[Term | None]) -> Eigenbasis:
         vectors: list[Floats | None] = []
         values = []
         for side, factor in zip(grid.sides, factors, strict=True):
@@ -52,7 +52,7 @@ class Eigenbasis:
     def synthesise(self, coefficients: Floats) -> Floats:
         return contract(coefficients, [None if v is None else v.T for v in self.vectors])
 
-    def select(self, columns: Sequence[Ints]) -> "Eigenbasis":
+    def select(self, columns: Sequence[Ints]) -> Eigenbasis:
         """Some of the eigenvectors of each side."""
         return Eigenbasis(
             self.grid,

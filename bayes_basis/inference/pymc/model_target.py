@@ -77,7 +77,7 @@ class ModelTarget(Target):
         )
         try:
             self._slopes: tuple[Any, Any] | None = None if self._discrete else self._slope_graph()
-        except (NullTypeGradError, NotImplementedError):
+        except NullTypeGradError, NotImplementedError:
             self._slopes = None
         self.has_gradient = self._slopes is not None and all(f.has_gradient for f in self._fields)
 
@@ -170,5 +170,5 @@ class ModelTarget(Target):
 
 def _each(function: Any, *arrays: Floats) -> list[np.ndarray]:
     """The outputs of `function`, stacked over the rows of its inputs."""
-    outputs = map(function, *map(np.ascontiguousarray, arrays))
+    outputs = map(function, *map(np.ascontiguousarray, arrays), strict=True)
     return [np.array(column) for column in zip(*outputs, strict=True)]

@@ -94,7 +94,7 @@ class Structure:
                     return None
                 priors = observed.unknowns.priors
             same = all(Prior(variables[name]) == prior for name, prior in priors.items())
-        except (TypeError, ValueError):  # a variable is not one that `Prior` can hold
+        except TypeError, ValueError:  # a variable is not one that `Prior` can hold
             return None
         return Posterior(observed, within if within and within.waves else None) if same else None
 

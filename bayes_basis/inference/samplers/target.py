@@ -37,7 +37,7 @@ class Target(ABC):
         """Points all along the thin ridge that these lie on, if the target can find them."""
         return None
 
-    def cheaper(self, points: Floats) -> "Target":
+    def cheaper(self, points: Floats) -> Target:
         """A target that a sampler could not tell from this one, given a sample of it."""
         return self
 

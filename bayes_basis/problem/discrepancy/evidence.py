@@ -69,7 +69,7 @@ class Weighed(NamedTuple):
         """The Bayes factor for some discrepancy against none."""
         return float(logsumexp(self.log_priors + self.log_factors))
 
-    def with_none(self, probability: float) -> "Weighed":
+    def with_none(self, probability: float) -> Weighed:
         """With this prior probability of no discrepancy."""
         return Weighed(
             [NONE, *self.forms],
@@ -185,7 +185,7 @@ class Evidence:
         return misses
 
     @cached_property
-    def wary(self) -> "Evidence":
+    def wary(self) -> Evidence:
         """The evidence that is left once those `misses` count as error."""
         if (self.misses <= np.maximum(self.outside, SLIGHT)).all():
             return self
@@ -214,13 +214,13 @@ class Evidence:
         by_cell = remainder_by_cell(self.experiments[0])
         return [spread_by_cell(each, by_cell) for each in self.experiments]
 
-    def with_ratios(self, ratios: Floats) -> "Evidence":
+    def with_ratios(self, ratios: Floats) -> Evidence:
         """The same, with no new pass over the cells."""
         evidence = replace(self, ratios=ratios)
         vars(evidence).update(products=self.products, projectors=self.projectors)
         return evidence
 
-    def under(self, parts: Sequence[tuple[Geometry, Products]]) -> "Evidence":
+    def under(self, parts: Sequence[tuple[Geometry, Products]]) -> Evidence:
         """The same fields, with each experiment measured under another W."""
         geometries, products = zip(*parts, strict=True)
         evidence = replace(self, experiments=self._with_geometries(geometries.__getitem__))

@@ -36,7 +36,7 @@ _ARRAYS = {
 }
 
 
-def _summary(learned: "LearnedDiscrepancy") -> Summary:
+def _summary(learned: LearnedDiscrepancy) -> Summary:
     table = learned.table.dropna(axis=1, how="all").rename_axis(None)
     factors = learned.widening[learned.widening > _SLIGHT].sort_values(ascending=False)
     widening = (f"{name} × {factor:.2g}" for name, factor in factors.items())

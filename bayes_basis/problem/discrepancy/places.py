@@ -68,7 +68,7 @@ def _coordinates(cells: Cells) -> tuple[dict[str, Floats], list[np.ndarray]]:
     def read(name: object) -> np.ndarray | None:
         try:
             return positions(cells, name)  # type: ignore[arg-type]
-        except (ValueError, TypeError):  # missing values, or angles that are not on the globe
+        except ValueError, TypeError:  # missing values, or angles that are not on the globe
             return None
 
     angles = [roles.find(template, "latitude"), roles.find(template, "longitude")]

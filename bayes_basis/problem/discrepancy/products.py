@@ -23,7 +23,7 @@ from bayes_basis.problem.discrepancy.features import Features
 from bayes_basis.problem.experiment import Experiment
 
 _HELD = 2**25  # numbers (256 MB) of whole fields at a time, where the errors are correlated
-_LATEST: "WeakKeyDictionary[Geometry, tuple[Sequence[Features], Products]]" = WeakKeyDictionary()
+_LATEST: WeakKeyDictionary[Geometry, tuple[Sequence[Features], Products]] = WeakKeyDictionary()
 
 
 class _Reader:
@@ -97,7 +97,7 @@ class Fields:
         return np.vstack(parts)
 
     @cached_property
-    def _reader(self) -> "_Reader":
+    def _reader(self) -> _Reader:
         span, wanted = self.experiment.emulator.basis.span, ~self.experiment.alignment.unobserved
         return _Reader(span, self._axes, wanted)
 
@@ -141,10 +141,14 @@ class Products:
     is_white: bool = False
 
     @classmethod
-    def of(cls, experiment: Experiment, features: Sequence[Features]) -> "Products":
+    def of(cls, experiment: Experiment, features: Sequence[Features]) -> Products:
         """The latest for each geometry are remembered, so that fields and reports need no pass."""
         known, products = _LATEST.get(experiment.geometry, ((), None))
-        if not (products and len(known) == len(features) and all(map(_alike, known, features))):
+        if not (
+            products
+            and len(known) == len(features)
+            and all(map(_alike, known, features, strict=True))
+        ):
             products = cls._measure(experiment, features)
             _LATEST[experiment.geometry] = features, products
         return products
