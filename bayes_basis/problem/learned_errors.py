@@ -24,6 +24,7 @@ _TOLERANCE = 2e-3  # in log density, near the mode; far from it, this share of e
 _FAR = 30.0
 _ALONE = 1e-3  # times the tolerance, for one term alone, where accuracy costs little
 _ACCEPTED = 0.05  # for a table that runs out of terms, as where W is factorised approximately
+_AMPLE = 0.01  # and for no second try, as errors between the nodes are several times larger
 _SDS, _WIDEST = 5.0, 1.5  # the first box's half-width: in posterior sds, and at most in logs
 _LEVELS = 7  # boxes, each four times as many sds wide but at most twice as wide in logs
 _WEAK = 0.25  # the sd of a log sd given the others, above which the term is probably minor
@@ -202,9 +203,9 @@ class LearnedErrors:
                 table = Table.fit(function, distance, box, tolerance, most)
             except ValueError:
                 return None
-            if table.error < _ACCEPTED:
-                return table
-        return None
+            if table.error < _AMPLE:
+                break
+        return table if table.error < _ACCEPTED else None
 
     @cached_property
     def _firsts(self) -> np.ndarray:
