@@ -99,7 +99,7 @@ def spread_along(
         logs = fitting.log_density(values[:, 1:], strength)
         return np.where(values[:, 0] <= strength**-0.5, logs, -np.inf)
 
-    values, growth = evaluate(fits), Growth()
+    values, growth = evaluate(fits), Growth(rounds=5)
     while not growth.has_ended(fits):
         fits, values = move(fits, values, evaluate, partial(at, strength=_THICK), rng, _PATIENT)
     found = temper(evaluate, fits, rng, _PATIENT, lambda x, share: at(x, _THICK ** (1 - share)))

@@ -1,5 +1,7 @@
 """From a few points inside a region to uniform points all over their part of it."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from bayes_basis._types import Bools, Floats
@@ -10,23 +12,26 @@ from bayes_basis.search.populations import Descent, Score, inside
 _PROPOSALS = 8  # for each point that is wanted, as many of them fall outside
 _UNCAPPED = 0.95
 _MAX_ROUNDS = 30  # each can about double the points' spread
-_GROWTH = 0.1  # in the log of the points' extent over two rounds, below which they fill their part
+_GROWTH = (
+    0.1  # in the log of the points' extent over a few rounds, below which they fill their part
+)
 _SHORT = 0.01  # the relative variance of a descent of four stages, which seldom goes astray
 _FEW = 10  # dimensions, beyond which importance sampling is no better than a descent
 _LEAST_MISSED = 0.5  # of the known points, which may also stray into the tips of a region
 
 
+@dataclass(frozen=True, eq=False)
 class Growth:
-    """Follows a population that spreads, round by round."""
+    """Follows a population that spreads. Slow growth takes more `rounds` to show."""
 
-    def __init__(self) -> None:
-        self._extents: list[float] = []
+    rounds: int = 2
+    _extents: list[float] = field(default_factory=list)
 
     def has_ended(self, unit: Floats) -> bool:
-        """Whether these points reach no further than those of two rounds ago, or time is up."""
+        """Whether these points reach no further than those of `rounds` ago, or time is up."""
         extents = self._extents
         extents.append(np.linalg.slogdet(np.atleast_2d(np.cov(unit.T)))[1] / 2)
-        stalled = len(extents) > 2 and extents[-1] < extents[-3] + _GROWTH
+        stalled = len(extents) > self.rounds and extents[-1] < extents[-1 - self.rounds] + _GROWTH
         return stalled or len(extents) == _MAX_ROUNDS
 
 

@@ -45,10 +45,10 @@ def test_a_thin_curved_ridge_is_sampled_to_its_ends():
     a, b, c = design.to_numpy().T[..., None]
     ensemble = bb.Ensemble(design, a * b * np.cos(3 * x) + c * np.sin(3 * x), priors)
     z = 0.2 * np.cos(3 * x) + 0.5 * np.sin(3 * x)
-    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.002), discrepancy=0)
+    observations = bb.Observations(z, bb.cov.WhiteNoise(sd=0.001), discrepancy=0)
     emulator = bb.fit_emulator(ensemble, observations)
-    nroy = bb.history_match(emulator, observations, random_seed=0)
-    draws = table(bb.calibrate(emulator, observations, nroy, random_seed=0))
+    nroy = bb.history_match(emulator, observations, random_seed=3)
+    draws = table(bb.calibrate(emulator, observations, nroy, random_seed=3))
     exact = 0.2 ** np.linspace(0, 1, 4000)  # given a × b, the log of either is uniform
     assert max(ks_2samp(draws[name], exact).statistic for name in "ab") < 0.07
 

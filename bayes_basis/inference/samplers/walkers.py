@@ -24,6 +24,7 @@ _EFFICIENT = 0.4  # share of effective proposals at which a better mixture would
 _SELDOM = 0.55  # acceptance under which a draw takes three proposals, so a cheaper target pays
 _COPIES = 3  # of each effective proposal, so that they count about as much as the walkers' paths
 _THIN = 0.35  # acceptance of the first proposals; it is over 0.4 for a rounded shape
+_BENT = 2.5  # the mixture's gain in log density over one piece, under 2 for such a shape
 _SLOW = 0.04  # travel a sweep, under which gradients are worth their cost
 _MANY, _UNEVEN = 25, 2.0  # dimensions, and an sd of the log weights, at which some walkers stick
 _MAX_LEAPS = 16  # in one Hamiltonian move; a longer one would leave its component's shape
@@ -60,15 +61,12 @@ class Walkers:
         """Walkers that follow the target, and a mixture that fits it."""
         points, searched = target.start(rng)
         walkers = cls._from(target, points, rng, searched=searched)
-        if searched and target.size < _MANY:
-            # A shape that the mixture cannot follow has lost its ends in a quick search, and the
-            # walkers would take very long to find them again.
-            walkers.sweep()
-            thin = walkers.acceptance < _THIN
-            if thin and (spread := target.spread(walkers.points, rng)) is not None:
-                # Some stay as they were, in case the others have wandered out of a narrow mode.
-                points = np.vstack([spread, rng.permutation(walkers.points)[: len(spread) // 8]])
-                walkers = cls._from(target, points, rng, searched=True)
+        # A quick search loses the ends of a thin ridge, which walkers would take long to find.
+        thin = searched and target.size < _MANY and walkers._are_on_ridge()
+        if thin and (spread := target.spread(walkers.points, rng)) is not None:
+            # Some stay as they were, in case the others have wandered out of a narrow mode.
+            points = np.vstack([spread, rng.permutation(walkers.points)[: len(spread) // 8]])
+            walkers = cls._from(target, points, rng, searched=True)
         walkers._warm_up()
         return walkers
 
@@ -137,6 +135,13 @@ class Walkers:
             # Walkers linger where the mixture is too thin, so their paths show how to mend it.
             seen, path = [*seen, *path], []
             self.mixture = StudentMixture.fit(np.vstack(seen), self.rng, self.mixture).widened()
+
+    def _are_on_ridge(self) -> bool:
+        """Whether the mixture fails to follow the walkers, or needs many pieces to do so."""
+        whole = StudentMixture.fit(self.points, self.rng, most=1)
+        gain = np.mean(self.mixture.log_density(self.points) - whole.log_density(self.points))
+        self.sweep()
+        return bool(gain > _BENT or self.acceptance < _THIN)
 
     def _warm_up(self) -> None:
         """Move and refit, until the density has stopped rising and the mixture improving.
