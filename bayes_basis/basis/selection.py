@@ -15,6 +15,7 @@ from bayes_basis.basis.subspace import Subspace
 
 RISK = 0.005  # the papers' nominal chance of ruling out the true parameters in one wave
 _MAX_STEPS = 10
+_FOLDS = 5
 
 
 class Components(NamedTuple):
@@ -140,20 +141,34 @@ def run_weights(geometry: Geometry, *, denoise: bool) -> Floats:
 
 
 def added_step(
-    geometry: Geometry, subspace: Subspace, n_vectors: int | None
+    geometry: Geometry, recipe: Recipe, subspace: Subspace, n_vectors: int | None, nearness: Floats
 ) -> tuple[Sequence[float], int]:
     """The default selection, with a result like that of `rotation_steps`.
 
     If z lies further along the unemulated directions than their variance allows, the components
-    stay and a last vector adds what z needs.
+    stay and a last vector adds what z needs. But z must also lie further along them than held-out
+    runs near it do. Otherwise that vector is the simulator's own noise, which no parameters fit.
     """
-    scaled = geometry.scaled(np.sqrt(_noise(geometry)))
-    error = subspace.projector(scaled.rows).misfit(scaled).reconstruction_error - scaled.outside
-    freedom = geometry.rows.shape[1] - subspace.n_vectors
-    if freedom <= 0 or error <= chi2.isf(RISK, freedom):
-        return [], subspace.n_vectors
-    q = n_vectors or subspace.n_vectors + 1
+    scaled, q = geometry.scaled(np.sqrt(_noise(geometry))), subspace.n_vectors
+    error = _strain(subspace, scaled.rows, scaled.observed)
+    freedom = geometry.rows.shape[1] - q
+    if freedom <= 0 or (error := error - chi2.isf(RISK, freedom)) <= 0:
+        return [], q
+    folds = np.arange(recipe.n_runs) % _FOLDS
+    for fold in range(_FOLDS):
+        part, held_out = recipe.subspace(np.flatnonzero(folds != fold), q), folds == fold
+        strains = _strain(part, scaled.rows, scaled.rows[: recipe.n_runs][held_out])
+        if np.any(nearness[held_out] * strains > error):
+            return [], q
+    q = n_vectors or q + 1
     return [1.0] * (q - 1) + [0.0], q
+
+
+def _strain(subspace: Subspace, rows: Floats, fields: Floats) -> Floats:
+    """The squared distance of `fields` from the subspace, in the sds of W and the remainder."""
+    centre, whitening, frame, *_ = subspace.projector(rows)
+    anomalies = (fields - centre) @ whitening
+    return np.asarray(np.sum((anomalies - anomalies @ frame.T @ frame) ** 2, axis=-1))
 
 
 def _noise(geometry: Geometry) -> float:

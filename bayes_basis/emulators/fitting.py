@@ -178,7 +178,7 @@ def fit_emulator(
                 options = share or 1.0, variance_floors
                 floors, q = rotation_steps(geometry, fixed, *options, always=rotate is True)
             else:
-                floors, q = added_step(geometry, subspace, n_vectors)
+                floors, q = added_step(geometry, recipe, subspace, n_vectors, weights)
             if floors:
                 recipe = recipe.towards(run_weights(geometry, denoise=robust), floors)
                 subspace, sketch = recipe.subspace(np.arange(n), q), None

@@ -53,3 +53,11 @@ def test_an_outlook_tells_noise_from_ignorance():
     assert outlook.noise_share > 0.5
     assert outlook.share_kept > 0.9
     assert not outlook.worthwhile
+
+
+@pytest.mark.parametrize("seed", [31, 42])
+def test_the_basis_is_not_turned_towards_a_simulators_own_noise(seed):
+    ensemble, observations, truth = traps.case("noise_that_grows", bb.design, seed, perfect=True)
+    emulator = bb.fit_emulator(ensemble, observations)
+    assert not emulator.basis.rotated
+    assert bb.history_match(emulator, observations, random_seed=0).contains(truth)
