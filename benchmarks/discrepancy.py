@@ -285,7 +285,7 @@ def mistakes(options):
         setting, rng = SIMULATORS[name](), np.random.default_rng([options.seed, i, *name.encode()])
         truth, field = setting.truth(rng)
         z = changes[label](field, rng) + rng.normal(0, setting.sd, field.shape)
-        row = {"simulator": name, "mistake": label, "caught": 0.0}
+        row = {"simulator": name, "mistake": label, "caught": 0.0, "covered": np.nan}
         try:
             observations = bb.Observations(z, bb.cov.WhiteNoise(sd=setting.sd))
             row["covered"] = covered(table_of(posterior(setting.emulator, observations)[0]), truth)

@@ -80,28 +80,31 @@ def undoing(alignment: Alignment, name: str, sample: Sample, scores: Floats, fit
     """
     if len(sample.cells) < 4 * (len(sample.vectors) + PATTERN):
         return ""
-    reach, values = _Reach.of(sample, scores), sample.values / sample.sd
-    chance = 3 * np.sqrt(2 / len(values))
+    runs, values = _Reach.of(sample, scores), sample.values / sample.sd
+    chance, unmoved = 3 * np.sqrt(2 / len(values)), runs.excess(values)
+    slight = max(0.5, 5 * chance, _FAINT * sample.worst)
+    # The emulator may rightly reach far beyond the runs, as at the steep end of a range.
+    gaps = (sample.mean + fits @ sample.vectors) / sample.sd - values
+    if min(unmoved, np.mean(gaps**2, axis=1).min() - 1) < slight:
+        return ""
     # An error that is overstated or smooth leaves room for a misfit, which is no sign of a fit.
-    room = max(1 - chance - np.mean(np.diff(reach.residuals(values)) ** 2) / 2, 0.0)
+    room = max(1 - chance - np.mean(np.diff(runs.residuals(values)) ** 2) / 2, 0.0)
 
     def allowed(before: float, gains: Floats | float = 1.0) -> Floats:
-        """The misfit that may be left of `before`, if that is a clear one."""
-        clear = before > max(0.5, 5 * chance, _FAINT * sample.worst)
-        most = _MOST_LEFT * (before + room) - room if clear else -np.inf
+        """What may be left of the misfit `before`, once a mistake is undone."""
         usual = chance + UNUSUAL * sample.remainder * gains**2
-        return np.minimum(_LEFT * before + usual, most)
+        return np.minimum(_LEFT * before + usual, _MOST_LEFT * (before + room) - room)
 
-    if (limit := allowed(misfit := reach.excess(values))) == -np.inf:
-        return ""
-    moves = {words: reach.excess(z / sample.sd) for words, z in _moved(alignment, name, sample)}
     # A pulse or a margin that lies between the runs' own also fits once it is moved onto one.
-    if misfit > UNUSUAL * sample.remainder and min(moves.values(), default=np.inf) < limit:
-        return f"they would fit if they were {min(moves, key=moves.__getitem__)}"
-    # The emulator may rightly reach far beyond the runs, as at the steep end of a range.
+    if unmoved > UNUSUAL * sample.remainder:
+        moves = {words: runs.excess(z / sample.sd) for words, z in _moved(alignment, name, sample)}
+        if min(moves.values(), default=np.inf) < allowed(unmoved):
+            return f"they would fit if they were {min(moves, key=moves.__getitem__)}"
     reach, gains = _Reach.of(sample, np.vstack([scores, fits])), np.r_[_GAINS, -_GAINS]
+    if (misfit := reach.excess(values)) < slight:
+        return ""
     left = np.array([reach.excess(values, gain) for gain in gains])
-    if not len(fitting := gains[left < allowed(misfit := reach.excess(values), gains)]):
+    if not len(fitting := gains[left < allowed(misfit, gains)]):
         return ""
     # The strongest fields are missed most, and may look like a faint run that is scaled up.
     gain = fitting[np.abs(np.log(np.abs(fitting))).argmin()]
