@@ -24,11 +24,11 @@ _TOLERANCE = 2e-3  # in log density, near the mode; far from it, this share of e
 _FAR = 30.0
 _ALONE = 1e-3  # times the tolerance, for one term alone, where accuracy costs little
 _ACCEPTED = 0.05  # for a table that runs out of terms, as where W is factorised approximately
-_AMPLE = 0.01  # and for no second try, as errors between the nodes are several times larger
+_AMPLE = 0.01  # sought with further terms, as errors between the nodes are several times larger
 _SDS, _WIDEST = 5.0, 1.5  # the first box's half-width: in posterior sds, and at most in logs
 _LEVELS = 7  # boxes, each four times as many sds wide but at most twice as wide in logs
 _WEAK = 0.25  # the sd of a log sd given the others, above which the term is probably minor
-_NODES = 20, 100  # times terms × (terms + 3): the most in a first table, and in a second try
+_NODES = 20, 100  # times terms × (terms + 3): the most nodes for the tolerance, and for `_AMPLE`
 _NUMBERS = 2**24  # in one table (128 MB)
 _ROOMY = 32  # times its numbers are allowed for each point of a batch, so that it stays in cache
 _STEP = 1e-5  # in the log of a term: near the cube root of the rounding error
@@ -198,13 +198,12 @@ class LearnedErrors:
         tolerance = _TOLERANCE * (_ALONE if count == 1 else 1)
         box, room = Box(low, high, mode * self._minor), _NUMBERS // frame.encode(frame.like).size
         # Without a table, each of a sampler's many thousand points costs as much as one node.
-        for most in dict.fromkeys(min(each * count * (count + 3), room) for each in _NODES):
-            try:
-                table = Table.fit(function, distance, box, tolerance, most)
-            except ValueError:
-                return None
-            if table.error < _AMPLE:
-                break
+        sizes = (min(each * count * (count + 3), room) for each in _NODES)
+        goals = [*zip((tolerance, _AMPLE), sizes, strict=True)]
+        try:
+            table = Table.fit(function, distance, box, goals)
+        except ValueError:
+            return None
         return table if table.error < _ACCEPTED else None
 
     @cached_property

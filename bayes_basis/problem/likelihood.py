@@ -14,6 +14,7 @@ from bayes_basis.parameters import ParameterSpace
 from bayes_basis.problem.condensing import condensed
 from bayes_basis.problem.mixture import Mixture, Slopes
 
+_TOGETHER = 48  # inputs in one covariance: with fewer, the calls cost more than the arithmetic
 _THREAD_WORK = 2**15  # points × parameters × vectors, from which gradients gain from threads
 
 
@@ -148,8 +149,16 @@ class Likelihood:
         if independent or len(self.controls) == 1 or not len(values):
             mean, variance = self.predictor.moments(flat)
             return mean.reshape(shape), variance.reshape(shape)
-        covariance = np.array([self.predictor.covariance(each) for each in inputs])
+        pieces = slices(len(inputs), max(_TOGETHER // len(self.controls), 1))
+        covariance = np.concatenate([self._covariances(inputs[piece]) for piece in pieces])
         return self.predictor.means(flat).reshape(shape), covariance
+
+    def _covariances(self, inputs: Floats) -> Floats:
+        """Between the experiments of each point, (points, q, experiments, experiments)."""
+        count, experiments, width = inputs.shape
+        whole = self.predictor.covariance(inputs.reshape(-1, width))
+        blocks = whole.reshape(-1, count, experiments, count, experiments)
+        return np.asarray(np.einsum("kpepf->pkef", blocks))
 
     def _with_gradients(self, inputs: Floats) -> Iterator[tuple[Floats, tuple[Floats, ...]]]:
         """Each point's inputs and the predictor's gradients there, which are taken in batches."""

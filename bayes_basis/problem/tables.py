@@ -7,7 +7,7 @@ hardly interact, and so cost little more together than apart.
 """
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple, Self
@@ -81,10 +81,9 @@ class Table:
         function: Callable[[Floats], Floats],
         distance: Callable[[Floats, Floats], float],
         box: Box,
-        tolerance: float,
-        most: int,
+        goals: Sequence[tuple[float, int]],
     ) -> Self:
-        """Refine until fresh nodes are within `tolerance`, or there are about `most` terms."""
+        """Refine for each of the `goals`: to a tolerance at fresh nodes, or a number of terms."""
         origin = (0,) * (d := len(box.lower))
         degrees, coefficients = np.zeros((1, d), np.intp), function(box.at(np.zeros(d)))[None]
         errors, frontier = {origin: np.inf}, [(-np.inf, origin)]
@@ -105,13 +104,14 @@ class Table:
             inherited = min(errors[parent] for parent in parents) / _SUDDEN
             heapq.heappush(frontier, (-max(errors[index], inherited), index))
 
-        while -frontier[0][0] > tolerance and len(degrees) < most:
-            if max(frontier[0][1]) == _MAX_DEGREE:
-                break
-            index = heapq.heappop(frontier)[1]
-            for axis in range(d):
-                if (child := _shifted(index, axis, 1)) not in errors:
-                    add(child)
+        for tolerance, most in goals:
+            while -frontier[0][0] > tolerance and len(degrees) < most:
+                if max(frontier[0][1]) == _MAX_DEGREE:
+                    break
+                index = heapq.heappop(frontier)[1]
+                for axis in range(d):
+                    if (child := _shifted(index, axis, 1)) not in errors:
+                        add(child)
         return cls(box, degrees, coefficients[: len(degrees)].copy(), -frontier[0][0])
 
 
