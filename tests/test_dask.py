@@ -132,17 +132,17 @@ def test_a_lazy_ensemble_is_matched_validated_and_saved(client, small_blocks, tm
 def test_an_ensemble_three_times_the_memory_limit(tmp_path, monkeypatch):
     """This limit is less than a worker's imports, so it is held against what the work allocates."""
     monkeypatch.setattr(lazy, "_BLOCK", 2**19)
-    (design, priors), axis = unit_design(100, 2, 0), np.linspace(0, 1, 550)
+    (design, priors), axis = unit_design(70, 2, 0), np.linspace(0, 1, 660)
 
     def simulate(points):
         a, b = points.T[:, :, None, None]
         return np.sin(3 * axis + a) + b * np.cos(axis[:, None] * (1 + a))
 
     fields = da.from_array(design.values, (1, 2)).map_blocks(
-        simulate, new_axis=2, chunks=(1, 550, 550), meta=np.empty((0, 0, 0))
+        simulate, new_axis=2, chunks=(1, 660, 660), meta=np.empty((0, 0, 0))
     )
     outputs = xr.DataArray(fields, {"y": axis, "x": axis}, ["run", "y", "x"])
-    noise = 0.05 * np.random.default_rng(0).standard_normal((550, 550))
+    noise = 0.05 * np.random.default_rng(0).standard_normal((660, 660))
     observations = bb.Observations(simulate(np.array([[0.4, 0.6]]))[0] + noise, NOISE, 0)
 
     def implausibility(outputs):
