@@ -125,6 +125,7 @@ def _choose(points: Floats, covariance: Floats, targets: Bools) -> Ints:
         gain[np.isin(copies, copies[chosen])] = -3.0  # A sample holds some points twice.
         gain[chosen] = -4.0
         chosen.append(best := int(gain.argmax()))
-        column = covariance[best] / np.sqrt(variance[best])
+        sd = np.sqrt(variance)  # No run removes more than is left, whatever the rounding.
+        column = (covariance[best] / sd[best]).clip(-sd, sd)
         covariance = dger(-1.0, column, column, a=covariance.T, overwrite_a=True).T
     return np.array(chosen)

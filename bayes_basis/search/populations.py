@@ -185,6 +185,8 @@ def _next_stage(
 
     def surplus(log_step: float) -> float:
         logs = soften(values, strength + np.exp(log_step)) - now
+        if logs.max() == -np.inf:  # a wall that moves in has passed them all
+            return -_EFFECTIVE
         weights = np.exp(logs - logs.max())
         return float(weights.mean() ** 2 / np.mean(weights**2) - _EFFECTIVE)
 

@@ -39,6 +39,7 @@ def test_a_linear_simulator_gives_its_analytic_posterior():
     assert (az.psense_summary(idata)["prior"] > 0).all()
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_thin_curved_ridge_is_sampled_to_its_ends():
     priors, x = dict.fromkeys("abc", (0, 1)), np.linspace(0, 1, 50)
     design = bb.design(priors, 60, random_seed=0)

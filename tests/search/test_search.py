@@ -83,6 +83,15 @@ def test_an_empty_region_has_no_points_to_give():
         region.sample(5, np.random.default_rng(0))
 
 
+def test_tempering_follows_a_wall_that_moves_in():
+    def soften(unit, share):
+        return np.where(np.abs(unit - 0.5).max(axis=1) < 0.5 * 0.02**share, 0.0, -np.inf)
+
+    rng = np.random.default_rng(0)
+    found = temper(np.array, rng.random((500, 4)), rng, soften=soften).unit[-1]
+    np.testing.assert_allclose(found.std(axis=0), 0.02 / np.sqrt(12), rtol=0.15)
+
+
 def test_tempering_gives_the_posterior_and_the_evidence():
     rng, truth = np.random.default_rng(0), stats.multivariate_normal([0.3, 0.6, 0.5], 1e-6)
     start = fill_cube(2000, 3, rng)
