@@ -10,8 +10,7 @@ FOLDER = Path(__file__).parents[1] / "case_studies"
 
 # What each quick notebook's text says, as a last cell that checks it. The others take minutes.
 CLAIMS = {
-    "ball_drop": "found = moments['declared perfect']['g']\n"
-    "assert np.allclose(found, moments['exact']['g'], 0, 0.03)",
+    "famous": "assert 0.03 < regional.fraction < 0.2 and not regional.contains(default)[0]",
 }
 
 

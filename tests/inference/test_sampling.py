@@ -184,6 +184,21 @@ def test_pulmonary_wave_one(reference_data):
     assert draws["lrrA"].std() < 3.5
 
 
+def test_pulmonary_with_unknown_noise(reference_data):
+    from case_studies.data import pulmonary
+
+    length = {"time": pm.Uniform.dist(0.02, 0.85)}
+    error = bb.cov.Matern32(sd=pm.Uniform.dist(1, 4.75), lengthscale=length)
+    observations = pulmonary.observations(error)
+    emulator = bb.fit_emulator(pulmonary.ensemble(), observations)
+    idata = bb.calibrate(emulator, observations, random_seed=0)
+    truths = pulmonary.TRUTH | {"error_sd": 5.8**0.5, "error_lengthscale_time": 0.1}
+    for name, truth in truths.items():
+        assert table(idata)[name].quantile(0.005) < truth < table(idata)[name].quantile(0.995)
+    assert az.rhat(idata).to_dataset().to_dataarray().max() < 1.01
+    assert idata.sample_stats["diverging"].mean() <= 0.005
+
+
 def test_a_space_from_cells_can_be_pickled_and_calibrated_in(toy):
     nroy = pickle.loads(pickle.dumps(bb.match_cells(toy.emulator, toy.observations)))
     draws = table(bb.calibrate(toy.emulator, toy.observations, nroy, draws=100, random_seed=0))

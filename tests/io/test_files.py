@@ -1,10 +1,12 @@
 import os
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import dask
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -229,6 +231,22 @@ def test_a_large_classic_file_is_read_only_where_it_is_needed(tmp_path, open_kwa
         tracemalloc.stop()
     assert peak < wide.nbytes / 2
     np.testing.assert_array_equal(ensemble.outputs, OUTPUTS)
+
+
+@pytest.mark.skipif("BAYES_BASIS_DATA" not in os.environ, reason="BAYES_BASIS_DATA is not set")
+def test_greenland_files():
+    root = Path(os.environ["BAYES_BASIS_DATA"]) / "pism"
+    table = root / "data/samples/velocity_calibration_samples_50.csv"
+    ranges = pd.read_csv(table, index_col="id").agg(["min", "max"])
+    with pytest.warns(UserWarning, match="18 of 500"):
+        ensemble = bb.open_ensemble(
+            table,
+            root / "tests/training_data/velsurf_mag_gris_g9000m_id_{id}_0_50.nc",
+            {name: tuple(ranges[name]) for name in ranges},
+            blow_up=1e5,
+        )
+    assert sum("blew up" in reason for reason in ensemble.dropped.values()) == 14
+    assert sum("no file" in reason for reason in ensemble.dropped.values()) == 4
 
 
 def test_an_opened_store_is_held_once_and_a_users_array_is_never_shared(tmp_path):

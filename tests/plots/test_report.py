@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 import bayes_basis as bb
+from bayes_basis import cli
 from bayes_basis.emulators.corrections import NO_CORRECTIONS
 from bayes_basis.plots import _advice, _verdict
 from bayes_basis.plots import report as module
@@ -193,3 +194,13 @@ def test_the_report_asks_for_nothing_and_logs_nothing(report, browser, tmp_path)
     faulty.write_text('<img src="absent.png">')
     requests, logged, widths = browser.visit(faulty)
     assert len(requests) == 2 and logged and widths == [0]
+
+
+def test_the_demo_writes_a_report(tmp_path, capsys):
+    path = tmp_path / "demo.html"
+    cli.demo(max_runs=20, report=path)
+    assert str(path) in capsys.readouterr().out
+    assert len(answers(path)) == 5
+    with pytest.raises(SystemExit):
+        cli.main(["demo", "--report", str(tmp_path / "absent" / "demo.html")])
+    assert "no folder" in capsys.readouterr().err
